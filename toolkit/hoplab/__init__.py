@@ -1,0 +1,1 @@
+"""hoplab: which way of communicating is fastest here, and why?"""
