@@ -1,1 +1,66 @@
 """hoplab: which way of communicating is fastest here, and why?"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from hoplab.errors import (
+    ClusterError,
+    CommError,
+    DeadlockError,
+    HoplabError,
+    KernelError,
+    ScheduleError,
+    StoppedError,
+    UnsupportedError,
+    UsageError,
+)
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ClusterError",
+    "CommError",
+    "DeadlockError",
+    "HoplabError",
+    "KernelError",
+    "Lab",
+    "Results",
+    "Run",
+    "ScheduleError",
+    "StoppedError",
+    "Study",
+    "UnsupportedError",
+    "UsageError",
+    "kernel",
+    "run",
+    "workbench",
+]
+
+# Engines import this package too, and must not pay for pandas or Bokeh: these names load on first use.
+_HOMES = {
+    "Lab": "hoplab.lab",
+    "Results": "hoplab.study.results",
+    "Run": "hoplab.study.run",
+    "Study": "hoplab.study.study",
+    "kernel": "hoplab.kernels.user",
+    "run": "hoplab.lab",
+    "workbench": "hoplab.dashboard.workbench",
+}
+
+if TYPE_CHECKING:
+    from hoplab.dashboard.workbench import workbench
+    from hoplab.kernels.user import kernel
+    from hoplab.lab import Lab, run
+    from hoplab.study.results import Results
+    from hoplab.study.run import Run
+    from hoplab.study.study import Study
+else:  # Hidden from type checkers, which would otherwise accept any misspelt name.
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'hoplab' has no attribute {name!r}")
+        globals()[name] = getattr(import_module(_HOMES[name]), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]
