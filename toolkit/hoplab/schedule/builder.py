@@ -1,0 +1,281 @@
+"""Writing a schedule step by step, for all ranks at once."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hoplab.errors import ScheduleError, UsageError
+from hoplab.schedule import collectives, ragged
+from hoplab.schedule.collectives import Cut
+from hoplab.schedule.schedule import Schedule
+
+MAX_RANKS = 2**30  # The sum of two ranks fits the int32 that holds them.
+
+
+class _Batch(NamedTuple):
+    """The transfers of one call."""
+
+    step: np.ndarray
+    source: np.ndarray
+    target: np.ndarray
+    reduces: np.ndarray
+    direct: np.ndarray
+    runs: np.ndarray
+    run_block: np.ndarray
+    run_into: np.ndarray
+    run_length: np.ndarray
+    path_length: np.ndarray
+    path_nodes: np.ndarray
+
+
+_DTYPES = (np.int32, np.int32, np.int32, bool, bool, np.int32, np.int64, np.int64, np.int64, np.int32, np.int32)
+
+
+def check_ranks(ranks: int, root: int = 0) -> None:
+    if not isinstance(ranks, Integral) or not 1 <= ranks <= MAX_RANKS:
+        raise UsageError(f"cannot run on {ranks!r} ranks. Give a whole number from 1 to {MAX_RANKS:,}.")
+    if not isinstance(root, Integral) or not 0 <= root < ranks:
+        raise UsageError(f"the root {root!r} is not one of {ranks} ranks. Give one from 0 to {ranks - 1}.")
+
+
+class Builder:
+    """What an algorithm writes on.
+
+    >>> plan = Builder("allgather", 4)
+    >>> rank, p = plan.ranks, plan.size
+    >>> for step in range(p - 1):
+    ...     _ = plan.step().send(rank, (rank + 1) % p, block=(rank - step) % p)
+    >>> plan.schedule()
+    <Schedule: allgather, 4 ranks, 3 steps, 12 messages>
+    """
+
+    def __init__(self, operation: str, ranks: int, root: int = 0, *, synchronous: bool = False) -> None:
+        check_ranks(ranks, root)
+        self.collective = collectives.get(operation)
+        self.size = int(ranks)
+        self.root = int(root)
+        self.ranks = np.arange(ranks)
+        self.ranks.flags.writeable = False
+        self.chunks = 1
+        self.synchronous = synchronous
+        self._layers = 1
+        self._steps: list[Step] = []
+
+    @property
+    def blocks(self) -> int:
+        """How many blocks the collective has, without scratch."""
+        return self.collective.pieces(self.size) * self.chunks
+
+    def split(self, chunks: int) -> None:
+        """Cut every piece into `chunks` blocks, numbered `piece * chunks + chunk`."""
+        if self._steps or self._layers > 1:
+            raise ScheduleError("split renumbers the blocks. Call it before step and scratch.")
+        if not isinstance(chunks, Integral) or chunks < 1:
+            raise ScheduleError(f"cannot split into {chunks!r} chunks. Give a whole number from 1.")
+        self.chunks = int(chunks)
+
+    def scratch(self) -> int:
+        """Room for one more value of every block: add the result to a block's number."""
+        self._layers += 1
+        return (self._layers - 1) * self.blocks
+
+    def pair(self, owner: ArrayLike, target: ArrayLike) -> np.ndarray:
+        """In alltoall, the first block that `owner` has for `target`. Both count modulo the size."""
+        return (np.mod(owner, self.size) * self.size + np.mod(target, self.size)) * self.chunks
+
+    def from_root(self, distance: ArrayLike) -> np.ndarray:
+        """The ranks that come `distance` after the root, so that a tree is written once for any root."""
+        return np.add(distance, self.root) % self.size
+
+    def step(self) -> "Step":
+        """Begin the next step. All of its transfers read what the ranks held before it."""
+        self._steps.append(Step(self, len(self._steps)))
+        return self._steps[-1]
+
+    def schedule(self) -> Schedule:
+        batches = [batch for step in self._steps for batch in step._batches]
+        rows = _Batch(
+            *(
+                np.concatenate([np.empty(0, dtype), *(batch[column] for batch in batches)], dtype=dtype)
+                for column, dtype in enumerate(_DTYPES)
+            )
+        )
+        return Schedule(
+            self.collective,
+            self.size,
+            self.root,
+            self.chunks,
+            self.synchronous,
+            step=rows.step,
+            source=rows.source,
+            target=rows.target,
+            reduces=rows.reduces,
+            direct=rows.direct,
+            run_start=ragged.starts(rows.runs),
+            run_block=rows.run_block,
+            run_into=rows.run_into,
+            run_length=rows.run_length,
+            path_start=ragged.starts(rows.path_length),
+            path_nodes=rows.path_nodes,
+        )
+
+
+class Step:
+    """One step. Each method returns the step, so that calls chain."""
+
+    def __init__(self, plan: Builder, index: int) -> None:
+        self._plan = plan
+        self._index = index
+        self._batches: list[_Batch] = []
+
+    def send(
+        self,
+        source: ArrayLike,
+        target: ArrayLike,
+        block: ArrayLike | None = None,
+        count: ArrayLike = 1,
+        *,
+        into: ArrayLike | None = None,
+        where: ArrayLike = True,
+        path: Sequence[int] | None = None,
+        direct: bool = False,
+    ) -> "Step":
+        """One message from each source to its target, which replaces what the target holds.
+
+        Parameters
+        ----------
+        source, target
+            Ranks, or arrays of them that broadcast. Sending a block onto itself does nothing.
+        block
+            The first block of each message. With one more axis than the ranks have, that axis lists the
+            blocks of one message. Left out, it is the whole vector, or nothing in a barrier.
+        count
+            How many consecutive blocks to take from each `block` on. After the last block comes the first.
+        into
+            Where the target puts them, if not under the same number: see `Builder.scratch`.
+        where
+            Which of the messages to send.
+        path
+            The nodes that a single message passes, both ends included, instead of the topology's route.
+        direct
+            The target reads the source's memory. Such a schedule runs only on shared memory.
+        """
+        return self._add(source, target, block, count, into, where, path, direct, reduces=False)
+
+    def reduce(
+        self,
+        source: ArrayLike,
+        target: ArrayLike,
+        block: ArrayLike | None = None,
+        count: ArrayLike = 1,
+        *,
+        into: ArrayLike | None = None,
+        where: ArrayLike = True,
+        path: Sequence[int] | None = None,
+        direct: bool = False,
+    ) -> "Step":
+        """As `send`, but the target combines the message with what it holds."""
+        if not self._plan.collective.reduces:
+            raise self._error(f"{self._plan.collective.name} has nothing to reduce. Use send.")
+        return self._add(source, target, block, count, into, where, path, direct, reduces=True)
+
+    def _add(
+        self,
+        source: ArrayLike,
+        target: ArrayLike,
+        block: ArrayLike | None,
+        count: ArrayLike,
+        into: ArrayLike | None,
+        where: ArrayLike,
+        path: Sequence[int] | None,
+        direct: bool,
+        reduces: bool,
+    ) -> "Step":
+        if block is None:
+            block, count = 0, self._whole_vector()
+        elif self._plan.collective.cut is Cut.NOTHING:
+            raise self._error("a barrier has no blocks. Leave out block.")
+        ends = [self._integers("source", source), self._integers("target", target), np.asarray(where, bool)]
+        named = (("block", block), ("into", block if into is None else into), ("count", count))
+        runs = [self._integers(name, value) for name, value in named]
+        (source, target, wanted), (block, into, count) = self._align(ends, runs)
+
+        if not reduces:
+            wanted = wanted & ((source != target) | (block != into).any(axis=1))
+        if not wanted.all():
+            source, target, block, into, count = (x[wanted] for x in (source, target, block, into, count))
+        for name, rank in (("source", source), ("target", target)):
+            self._within(name, rank, self._plan.size, "Take ranks modulo plan.size, or choose them with where=.")
+        n = len(source)
+        if n:
+            step, flags = np.full(n, self._index, np.int32), (np.full(n, reduces), np.full(n, direct))
+            ranks = source.astype(np.int32), target.astype(np.int32)
+            self._batches.append(
+                _Batch(step, *ranks, *flags, *self._runs(block, into, count), *self._path(path, *ranks))
+            )
+        return self
+
+    def _whole_vector(self) -> int:
+        if self._plan.collective.cut not in (Cut.NOTHING, Cut.VECTOR):
+            raise self._error(f"{self._plan.collective.name} has many blocks. Say which with block=.")
+        return self._plan.blocks
+
+    def _align(self, ends: list[np.ndarray], runs: list[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """`ends` with one entry a message, and `runs` with one row a message."""
+        axes = max(x.ndim for x in ends)
+        try:
+            listed = runs if max(x.ndim for x in runs) > axes else [x[..., None] for x in runs]
+            shape = np.broadcast_shapes(*((*x.shape, 1) for x in ends), *(x.shape for x in listed))
+        except ValueError:
+            shapes = ", ".join(str(x.shape) for x in (*ends[:2], *runs) if x.ndim)
+            raise self._error(f"the shapes {shapes} do not match. Give one entry a message.") from None
+        ends = [np.broadcast_to(x, shape[:-1]).ravel() for x in ends]
+        return ends, [np.broadcast_to(x, shape).reshape(len(ends[0]), shape[-1]) for x in listed]
+
+    def _runs(
+        self, block: np.ndarray, into: np.ndarray, count: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The number of runs in each message, and the runs, none of them empty or wrapping round."""
+        blocks, layers = self._plan.blocks, self._plan._layers
+        self._within("count", count, blocks + 1, "A message holds each block at most once.")
+        if blocks:
+            for name, first in (("block", block), ("into", into)):
+                self._within(name, first, blocks * layers, "Take it modulo plan.blocks.")
+            offset = block % blocks if layers > 1 else block
+            if ((into % blocks if layers > 1 else into) != offset).any():
+                raise self._error("into names another block. It may differ from block only by plan.scratch().")
+            beyond = np.maximum(offset + count - blocks, 0)
+            if beyond.any():
+                block, into, count = (
+                    np.stack(halves, axis=-1).reshape(len(beyond), -1)
+                    for halves in ((block, block - offset), (into, into - offset), (count - beyond, beyond))
+                )
+        filled = count > 0
+        return filled.sum(axis=1, dtype=np.int32), block[filled], into[filled], count[filled]
+
+    def _path(self, path: Sequence[int] | None, source: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if path is None:
+            return np.zeros(len(source), np.int32), np.empty(0, np.int32)
+        nodes = self._integers("path", path)
+        if nodes.ndim != 1 or len(nodes) < 2 or nodes.min() < 0:
+            raise self._error(f"cannot read the path {path!r}. List its nodes, both ends included.")
+        if (source != nodes[0]).any() or (target != nodes[-1]).any():
+            raise self._error(f"the path {nodes.tolist()} must lead from its message's source to its target.")
+        return np.full(len(source), len(nodes)), np.tile(nodes, len(source))
+
+    def _integers(self, name: str, value: ArrayLike) -> np.ndarray:
+        array = np.asarray(value)
+        if array.size and array.dtype.kind not in "iu":
+            raise self._error(f"{name} must be whole numbers, not {array.dtype}. Divide with //.")
+        return array.astype(np.int64, copy=False)
+
+    def _within(self, name: str, values: np.ndarray, limit: int, remedy: str) -> None:
+        if values.size and (values.min() < 0 or values.max() >= limit):
+            wrong = values[(values < 0) | (values >= limit)][0]
+            raise self._error(f"{name} {wrong} is outside 0 to {limit - 1}. {remedy}")
+
+    def _error(self, problem: str) -> ScheduleError:
+        return ScheduleError(f"in step {self._index}, {problem}")
