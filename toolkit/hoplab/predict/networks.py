@@ -1,0 +1,121 @@
+"""How fast the links are: networks by name, all reduced to one inner model."""
+
+from collections.abc import Callable
+from dataclasses import astuple, dataclass
+from hashlib import sha256
+from itertools import pairwise
+from math import isfinite
+
+from hoplab.errors import UsageError, unknown_name
+from hoplab.specs import Spec
+from hoplab.units import parse_time_ns
+
+DEFAULT_NETWORK = "hockney:alpha=1us,beta=1ns,gamma=0ns"
+
+
+@dataclass(frozen=True)
+class Regime:
+    """What a message costs, from `from_bytes` up to the next regime.
+
+    Alone, it takes 2·overhead + startup + latency + bytes·byte. At each end it holds a port for
+    startup + bytes·byte + gap.
+    """
+
+    from_bytes: int = 0
+    startup_ns: float = 0.0  # Before the first byte leaves the port: Hockney's α.
+    byte_ns: float = 0.0  # On the wire: β, or LogGP's G.
+    gap_ns: float = 0.0  # A port's rest after the last byte: g.
+    latency_ns: float = 0.0  # In flight, holding nothing: L.
+    overhead_ns: float = 0.0  # Of the CPU, at each end: o.
+    receive_byte_ns: float = 0.0  # Of the receiver's CPU, while the bytes come in.
+    free_bytes: int = 0  # Paid for by the fixed costs: LogGP's first byte.
+    buffered: bool = False  # A send is complete when it starts, not when it frees its port.
+
+    def alone_ns(self, size_bytes: float) -> float:
+        fixed_ns = 2 * self.overhead_ns + self.startup_ns + self.latency_ns
+        return fixed_ns + max(size_bytes - self.free_bytes, 0) * self.byte_ns
+
+
+@dataclass(frozen=True)
+class Network:
+    name: str
+    regimes: tuple[Regime, ...]
+    reduce_byte_ns: float = 0.0  # γ
+    hop_ns: float = 0.0
+
+    def __post_init__(self) -> None:
+        starts = [regime.from_bytes for regime in self.regimes]
+        if starts[:1] != [0] or any(low >= high for low, high in pairwise(starts)):
+            raise UsageError(f"the regimes of {self.name} start at {starts} bytes. Make them rise from 0.")
+        if not all(isfinite(cost) and cost >= 0 for cost in self._figures()):
+            raise UsageError(f"{self.name} has a negative or endless cost. Give finite times from 0 up.")
+
+    def regime(self, size_bytes: float) -> Regime:
+        return next(regime for regime in reversed(self.regimes) if regime.from_bytes <= size_bytes)
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the figures, however they were spelt."""
+        return sha256(repr(self._figures()).encode()).hexdigest()[:16]
+
+    def _figures(self) -> list[float]:
+        of_regimes = [figure for regime in self.regimes for figure in astuple(regime)]
+        return [float(figure) for figure in (self.reduce_byte_ns, self.hop_ns, *of_regimes)]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def hockney(spec: Spec) -> Network:
+    """A message of n bytes takes alpha + n·beta."""
+    alpha, beta, gamma, hop = _times_ns(spec, ("alpha", "beta"), "hockney:alpha=1us,beta=1ns")
+    return Network(str(spec), (Regime(startup_ns=alpha, byte_ns=beta),), gamma, hop)
+
+
+def loggp(spec: Spec) -> Network:
+    """Latency L, CPU overhead o, a gap g between messages and G between bytes."""
+    latency, overhead, gap, byte, gamma, hop = _times_ns(
+        spec, ("L", "o", "g", "G"), "loggp:L=2.5us,o=1.5us,g=1us,G=6ns"
+    )
+    regime = Regime(
+        byte_ns=byte,
+        gap_ns=gap,
+        latency_ns=latency,
+        overhead_ns=overhead,
+        receive_byte_ns=byte,
+        free_bytes=1,
+        buffered=True,
+    )
+    return Network(str(spec), (regime,), gamma, hop)
+
+
+MAKERS: dict[str, Callable[[Spec], Network]] = {maker.__name__: maker for maker in (hockney, loggp)}
+
+
+def names() -> list[str]:
+    return list(MAKERS)
+
+
+def resolve(network: str | Network) -> Network:
+    """The network that a spec describes. A bare `hockney` is the default one."""
+    if isinstance(network, Network):
+        return network
+    if not isinstance(network, str):
+        raise UsageError(f"{network!r} is not a network. Give one such as {DEFAULT_NETWORK!r}.")
+    spec = Spec.parse(network)
+    if spec == Spec("hockney"):
+        spec = Spec.parse(DEFAULT_NETWORK)
+    if spec.name not in MAKERS:
+        raise unknown_name("network", spec.name, MAKERS)
+    return MAKERS[spec.name](spec)
+
+
+def _times_ns(spec: Spec, required: tuple[str, ...], example: str) -> list[float]:
+    """The required options, then gamma and hop, which every network has."""
+    keys = (*required, "gamma", "hop")
+    spec.allow(keys)
+    if spec.argument:
+        raise UsageError(f"cannot read {spec.argument!r} in {str(spec)!r}. Write it like {example}.")
+    if missing := [key for key in required if key not in spec.options]:
+        raise UsageError(f"{str(spec)!r} lacks {', '.join(missing)}. Write it like {example}.")
+    return [parse_time_ns(spec.options.get(key, "0")) for key in keys]

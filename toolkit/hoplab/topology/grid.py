@@ -1,0 +1,135 @@
+"""Meshes and tori of any dimension, with the ring and the hypercube as their extremes."""
+
+from collections.abc import Iterator
+from math import isqrt, prod
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hoplab.errors import UnsupportedError, UsageError
+from hoplab.specs import Spec
+from hoplab.topology.base import Topology
+from hoplab.topology.routing import Rule
+from hoplab.topology.sizing import MAX_AXES, counted, option, whole
+
+
+class Grid(Topology):
+    """Ranks are numbered as NumPy numbers the cells of an array: the last coordinate runs fastest."""
+
+    def __init__(self, name: str, shape: tuple[int, ...], wraps: bool) -> None:
+        self.name, self.shape, self.ranks = name, shape, prod(shape)
+        self.rule = Rule.TORUS if wraps else Rule.MESH
+
+    def _wraps(self, side: int) -> bool:
+        return self.rule == Rule.TORUS and side > 2  # A side of 2 has one link, not two.
+
+    def _axes(self) -> Iterator[tuple[int, int]]:
+        """Each axis's side and stride."""
+        stride = 1
+        for side in reversed(self.shape):
+            yield side, stride
+            stride *= side
+
+    @property
+    def channels(self) -> int:
+        return sum(2 * self.ranks // side * (side if self._wraps(side) else side - 1) for side in self.shape)
+
+    @property
+    def degree(self) -> int:
+        return sum(min(2, side - 1) for side in self.shape)
+
+    @property
+    def diameter(self) -> int:
+        return sum(side // 2 if self._wraps(side) else side - 1 for side in self.shape)
+
+    @property
+    def total_distance(self) -> int:
+        def along(side: int) -> int:
+            return side * (side**2 // 4) if self._wraps(side) else (side**3 - side) // 3
+
+        return sum(along(side) * (self.ranks // side) ** 2 for side in self.shape)
+
+    def distances(self, sources: ArrayLike, targets: ArrayLike) -> NDArray[np.int64]:
+        here, there = np.broadcast_arrays(np.asarray(sources, np.int64), np.asarray(targets, np.int64))
+        hops = np.zeros(here.shape, np.int64)
+        for side, stride in self._axes():
+            apart = np.abs(here // stride % side - there // stride % side)
+            hops += np.minimum(apart, side - apart) if self._wraps(side) else apart
+        return hops
+
+    def neighbours(self, node: int) -> list[int]:
+        found = []
+        for side, stride in self._axes():
+            here = node // stride % side
+            for there in (here - 1, here + 1):
+                if self._wraps(side) or 0 <= there < side:
+                    found.append(node + (there % side - here) * stride)
+        return sorted(found)
+
+
+def ring(spec: Spec, ranks: int | None) -> Topology | None:
+    """A cycle of two-way links."""
+    ranks = counted(spec, ranks)
+    return None if ranks is None else Grid("ring", (ranks,), wraps=True)
+
+
+def mesh(spec: Spec, ranks: int | None) -> Topology | None:
+    """A grid with open edges, such as mesh:4x4 or mesh:2x3x4."""
+    return _grid(spec, ranks, wraps=False)
+
+
+def torus(spec: Spec, ranks: int | None) -> Topology | None:
+    """A grid whose edges wrap round, such as torus:4x4 or torus:8x8x8."""
+    return _grid(spec, ranks, wraps=True)
+
+
+def hypercube(spec: Spec, ranks: int | None) -> Topology | None:
+    """Ranks are linked when their numbers differ in one bit."""
+    spec.allow(["dims"])
+    _refuse_two_sizes(spec)
+    if dims := spec.argument or spec.options.get("dims"):
+        ranks = 2 ** whole(spec, "the number of dimensions", dims, 0, MAX_AXES)
+    if ranks is None:
+        return None
+    axes = ranks.bit_length() - 1
+    if ranks != 2**axes:
+        raise UnsupportedError(
+            f"a hypercube needs a power of two, not {ranks} ranks. Use {2**axes} or {2 ** (axes + 1)}."
+        )
+    return Grid("hypercube", (2,) * axes, wraps=False)
+
+
+def _grid(spec: Spec, ranks: int | None, wraps: bool) -> Topology | None:
+    spec.allow(["dims"])
+    _refuse_two_sizes(spec)
+    axes = option(spec, "dims", most=MAX_AXES) or 2
+    if spec.argument:
+        sides = spec.argument.lower().replace("×", "x").split("x")
+        shape = tuple(whole(spec, "a side", side.strip()) for side in sides)
+    elif ranks is None:
+        return None
+    else:
+        shape = _squarest(ranks, axes)
+    return Grid(f"{spec.name}:{'x'.join(map(str, shape))}", shape, wraps)
+
+
+def _refuse_two_sizes(spec: Spec) -> None:
+    if spec.argument and spec.options:
+        raise UsageError(f"{str(spec)!r} gives its dimensions twice. Leave out dims.")
+
+
+def _squarest(ranks: int, axes: int) -> tuple[int, ...]:
+    """The rising sides with this product and the least sum."""
+    small = [side for side in range(1, isqrt(ranks) + 1) if ranks % side == 0]
+
+    def shapes(cells: int, axes: int, least: int) -> Iterator[tuple[int, ...]]:
+        if axes == 1:
+            yield (cells,)
+            return
+        for side in small:
+            if side**axes > cells:
+                break
+            if side >= least and cells % side == 0:
+                yield from ((side, *rest) for rest in shapes(cells // side, axes - 1, side))
+
+    return min(shapes(ranks, axes, 1), key=lambda shape: (sum(shape), shape[-1]))
