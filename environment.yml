@@ -1,0 +1,27 @@
+# From the root of a checkout: conda env create -f environment.yml && conda activate hoplab && hoplab lab
+name: hoplab
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11
+  - anywidget>=0.9
+  - bokeh>=3.9,<4
+  - filelock>=3.13
+  - ipyparallel>=9.0
+  - ipywidgets>=8.1
+  - jupyterlab>=4.4
+  - matplotlib-base>=3.10
+  - networkx>=3.2
+  - numba>=0.61
+  - numpy>=2.0
+  - pandas>=2.2
+  - platformdirs>=4
+  - psutil>=5.9
+  - pyzmq>=26.4
+  - rich>=13
+  - scipy>=1.12
+  - typer>=0.15
+  - pip
+  - pip:
+      - --editable .[test]
