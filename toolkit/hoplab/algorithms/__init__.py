@@ -1,0 +1,1 @@
+"""The catalogue of collective algorithms. Every file here is found by the registry."""

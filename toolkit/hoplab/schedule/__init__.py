@@ -1,0 +1,1 @@
+"""Communication patterns as data: how they are written, proved and lowered."""

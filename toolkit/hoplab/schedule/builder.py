@@ -5,14 +5,18 @@ from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 from numpy.typing import ArrayLike
 
-from hoplab.errors import ScheduleError, UsageError
+from hoplab.errors import ScheduleError, UnsupportedError, UsageError
 from hoplab.schedule import collectives, ragged
 from hoplab.schedule.collectives import Cut
 from hoplab.schedule.schedule import Schedule
+from hoplab.units import format_size
 
 MAX_RANKS = 2**30  # The sum of two ranks fits the int32 that holds them.
+BYTES_A_RUN = 250  # The peak of building and lowering, for each run of blocks in a message.
+ALWAYS_FITS = 1_000_000  # Runs, below which the system is not asked for its free memory.
 
 
 class _Batch(NamedTuple):
@@ -31,7 +35,19 @@ class _Batch(NamedTuple):
     path_nodes: np.ndarray
 
 
-_DTYPES = (np.int32, np.int32, np.int32, bool, bool, np.int32, np.int64, np.int64, np.int64, np.int32, np.int32)
+_DTYPES = (
+    np.int32,
+    np.int32,
+    np.int32,
+    bool,
+    bool,
+    np.int32,
+    np.int64,
+    np.int64,
+    np.int64,
+    np.int32,
+    np.int32,
+)
 
 
 def check_ranks(ranks: int, root: int = 0) -> None:
@@ -62,6 +78,7 @@ class Builder:
         self.chunks = 1
         self.synchronous = synchronous
         self._layers = 1
+        self._runs = 0
         self._steps: list[Step] = []
 
     @property
@@ -89,6 +106,15 @@ class Builder:
     def from_root(self, distance: ArrayLike) -> np.ndarray:
         """The ranks that come `distance` after the root, so that a tree is written once for any root."""
         return np.add(distance, self.root) % self.size
+
+    def expect(self, runs: int) -> None:
+        """Refuse at once if so many messages, or separate runs of blocks, cannot fit in memory."""
+        if runs > ALWAYS_FITS and runs * BYTES_A_RUN > (free := psutil.virtual_memory().available):
+            raise UnsupportedError(
+                f"this {self.collective.name} on {self.size:,} ranks needs at least "
+                f"{format_size(runs * BYTES_A_RUN)} of memory, and {format_size(free)} is free. "
+                "Use fewer ranks or an algorithm with fewer messages."
+            )
 
     def step(self) -> "Step":
         """Begin the next step. All of its transfers read what the ranks held before it."""
@@ -208,8 +234,12 @@ class Step:
         if not wanted.all():
             source, target, block, into, count = (x[wanted] for x in (source, target, block, into, count))
         for name, rank in (("source", source), ("target", target)):
-            self._within(name, rank, self._plan.size, "Take ranks modulo plan.size, or choose them with where=.")
+            self._within(
+                name, rank, self._plan.size, "Take ranks modulo plan.size, or choose them with where=."
+            )
         n = len(source)
+        self._plan._runs += block.size
+        self._plan.expect(self._plan._runs)
         if n:
             step, flags = np.full(n, self._index, np.int32), (np.full(n, reduces), np.full(n, direct))
             ranks = source.astype(np.int32), target.astype(np.int32)
@@ -223,7 +253,9 @@ class Step:
             raise self._error(f"{self._plan.collective.name} has many blocks. Say which with block=.")
         return self._plan.blocks
 
-    def _align(self, ends: list[np.ndarray], runs: list[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    def _align(
+        self, ends: list[np.ndarray], runs: list[np.ndarray]
+    ) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """`ends` with one entry a message, and `runs` with one row a message."""
         axes = max(x.ndim for x in ends)
         try:
@@ -246,7 +278,9 @@ class Step:
                 self._within(name, first, blocks * layers, "Take it modulo plan.blocks.")
             offset = block % blocks if layers > 1 else block
             if ((into % blocks if layers > 1 else into) != offset).any():
-                raise self._error("into names another block. It may differ from block only by plan.scratch().")
+                raise self._error(
+                    "into names another block. It may differ from block only by plan.scratch()."
+                )
             beyond = np.maximum(offset + count - blocks, 0)
             if beyond.any():
                 block, into, count = (
@@ -256,7 +290,9 @@ class Step:
         filled = count > 0
         return filled.sum(axis=1, dtype=np.int32), block[filled], into[filled], count[filled]
 
-    def _path(self, path: Sequence[int] | None, source: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _path(
+        self, path: Sequence[int] | None, source: np.ndarray, target: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         if path is None:
             return np.zeros(len(source), np.int32), np.empty(0, np.int32)
         nodes = self._integers("path", path)

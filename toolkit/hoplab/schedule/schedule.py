@@ -45,7 +45,9 @@ class Schedule:
         return len(self.step)
 
     def __repr__(self) -> str:
-        return f"<Schedule: {self.operation}, {self.ranks} ranks, {self.steps} steps, {self.messages} messages>"
+        return (
+            f"<Schedule: {self.operation}, {self.ranks} ranks, {self.steps} steps, {self.messages} messages>"
+        )
 
     @property
     def operation(self) -> str:
@@ -93,7 +95,7 @@ class Schedule:
         return np.diff(ragged.starts(elements)[self.run_start]) * itemsize
 
     def take(self, transfers: np.ndarray) -> "Schedule":
-        """A schedule of only these transfers, given by their ascending indices."""
+        """A schedule of only these transfers, in the order given."""
         run_start, runs = ragged.take(self.run_start, transfers)
         path_start, nodes = ragged.take(self.path_start, transfers)
         return Schedule(
