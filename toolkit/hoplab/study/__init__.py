@@ -1,0 +1,1 @@
+"""Studies: what to run, running it, and the table that comes back."""

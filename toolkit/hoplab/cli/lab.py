@@ -1,0 +1,84 @@
+"""`hoplab lab`: JupyterLab, opened on the workbench."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hoplab import resources
+from hoplab.errors import UsageError
+
+WORKBENCH = "00_workbench.ipynb"
+DEFAULT_FOLDER = "hoplab-notebooks"
+
+# JupyterLab would otherwise ask the internet for news, updates and extensions.
+OFFLINE = {
+    "LabApp.news_url": "None",
+    "LabApp.check_for_updates_class": "jupyterlab.NeverCheckForUpdate",
+    "LabApp.extension_manager": "readonly",
+}
+
+
+def command(
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="DIR", help="A folder, then any options.")
+    ] = None,
+) -> None:
+    """Open JupyterLab on the workbench.
+
+    The notebooks are first copied to DIR, overwriting nothing. DIR is ./hoplab-notebooks unless given, but
+    a checkout uses its own notebooks. Further options, such as --no-browser, go to JupyterLab.
+    """
+    folder, options = _split(arguments or [])
+    if folder is None:
+        installed = resources.notebooks().is_relative_to(Path(resources.__file__).resolve().parent)
+        folder = Path(DEFAULT_FOLDER) if installed else resources.notebooks()
+    copy_notebooks(folder)
+    settings = OFFLINE | {
+        "ServerApp.root_dir": str(folder.resolve()),
+        "LabApp.default_url": f"/lab/tree/{WORKBENCH}",
+    }
+    given = {option.partition("=")[0].removeprefix("--") for option in options}
+    ours = [f"--{name}={value}" for name, value in settings.items() if name not in given]
+    if os.geteuid() == 0 and not given & {"allow-root", "ServerApp.allow_root"}:
+        ours.append("--allow-root")  # As in most containers.
+    # Kernels must be this Python, and `!hoplab` in a cell this hoplab, though the environment is not active.
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
+    os.execve(
+        sys.executable, [sys.executable, "-m", "jupyterlab", *ours, *options], os.environ | {"PATH": path}
+    )
+
+
+def copy_notebooks(folder: Path) -> None:
+    """Add the notebooks that `folder` lacks."""
+    source = resources.notebooks()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for file in sorted(source.rglob("*")):
+            name = file.relative_to(source)
+            hidden = any(part.startswith((".", "__")) for part in name.parts)
+            if file.is_file() and not hidden and not os.path.lexists(folder / name):
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, folder / name)
+    except OSError as error:
+        raise UsageError(
+            f"cannot copy the notebooks to {folder}: {error.strerror}. Name a folder that you can write to."
+        ) from None
+
+
+def _split(arguments: list[str]) -> tuple[Path | None, list[str]]:
+    """DIR comes first, or else last where it cannot be the value of the option before it."""
+    if arguments and not arguments[0].startswith("-"):
+        return Path(arguments[0]).expanduser(), arguments[1:]
+    if arguments and not arguments[-1].startswith("-"):
+        before = arguments[-2]
+        if (
+            "=" in before
+            or not before.startswith("-")
+            or before in ("--no-browser", "--allow-root", "--debug")
+        ):
+            return Path(arguments[-1]).expanduser(), arguments[:-1]
+    return None, arguments

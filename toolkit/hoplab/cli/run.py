@@ -1,0 +1,67 @@
+"""`hoplab run`: a study from a file or from options."""
+
+import sys
+from inspect import Parameter, signature
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hoplab.study.fields import FIELDS
+
+
+def command(
+    file: Annotated[Path | None, typer.Argument(metavar="STUDY.toml", show_default=False)] = None,
+    *,
+    csv: Annotated[bool, typer.Option("--csv", help="Print every column, as CSV.")] = False,
+    **options: list[str] | None,
+) -> None:
+    """Run a study and print its table.
+
+    Each field takes a comma list and may be repeated; an option overrides the file. For example:
+
+    \b
+      hoplab run --operation allreduce --api comm,bip --algorithm all --size 8B..1MiB
+      hoplab run --operation alltoall --origin simulated --topology ring --topology mesh:8x8
+    """
+    from hoplab.study.study import Study
+
+    given = {name: values for name, values in options.items() if values}
+    study = Study(**given) if file is None else Study.from_toml(file).replace(**given)
+
+    from hoplab.cli import tables
+    from hoplab.lab import Lab
+
+    lab = Lab()
+    try:
+        run = lab.start(study)
+        try:
+            run.wait(progress=True)
+        finally:  # A fault still leaves the finished points.
+            if len(results := run.results):
+                sys.stdout.write(tables.as_csv(results.table) if csv else tables.readable(results.table))
+    finally:
+        lab.close()
+    if run.state != "done":
+        raise KeyboardInterrupt
+    if failed := int(results.table["status"].str.startswith("failed").sum()):
+        print(
+            f"hoplab: {failed} of {len(results)} points failed. The status column says why.", file=sys.stderr
+        )
+        raise typer.Exit(1)
+
+
+def _option(name: str) -> Parameter:
+    field = FIELDS[name]
+    default = "" if field.default is None else f" Default: {field.default}"
+    option = typer.Option(f"--{name}", metavar="LIST", help=field.summary + default, show_default=False)
+    return Parameter(
+        name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[list[str] | None, option]
+    )
+
+
+# Typer reads the signature, so this gives every field an option.
+_file, _csv, _ = signature(command).parameters.values()
+_parameters = [_file, *map(_option, FIELDS), _csv]
+vars(command)["__signature__"] = signature(command).replace(parameters=_parameters)
+command.__annotations__ = {parameter.name: parameter.annotation for parameter in _parameters}

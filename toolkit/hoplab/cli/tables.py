@@ -1,0 +1,78 @@
+"""A results table as text: for people, or as CSV."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from hoplab.study.fields import FIELDS
+from hoplab.units import format_size, format_time
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FIGURES = ("ranks", "size", "time", "95% interval", "MB/s")
+NOTES = {
+    "oversubscribed": "more ranks than cores, so the time includes waiting for a core",
+    "disturbed": "other load or changes of mood left too few clean batches",
+    "overlay": "forwarded hop by hop, which shows the cost of forwarding and not link contention",
+    "unverified": "too large a schedule to prove",
+}
+
+
+def aligned(rows: Iterable[Sequence[str]], right: Iterable[int] = ()) -> str:
+    """Columns two spaces apart. Nothing is cut or wrapped, so that `grep` finds whole rows."""
+    rows, right = list(rows), set(right)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = (
+        "  ".join(
+            cell.rjust(widths[i]) if i in right else cell.ljust(widths[i]) for i, cell in enumerate(row)
+        )
+        for row in rows
+    )
+    return "".join(f"{line.rstrip()}\n" for line in lines)
+
+
+def as_csv(table: "pd.DataFrame") -> str:
+    return table.to_csv(index=False, lineterminator="\n")
+
+
+def readable(table: "pd.DataFrame") -> str:
+    """What all rows share as a heading, then the rest, with the things compared next to each other."""
+    ordered = table.sort_values(["operation", "ranks", "size_bytes"], kind="stable")
+    rows = [_cells(row) for row in ordered.astype(object).where(ordered.notna(), None).to_dict("records")]
+    timed = [row for row in rows if row["time"]] or rows
+    heading, columns = [], []
+    for name in rows[0]:
+        values = {row[name] for row in rows} - {""}
+        if len(values) == 1 and name in (*FIELDS, "mood") and all(row[name] for row in timed):
+            heading.append(f"{name} {values.pop()}")
+        elif values:
+            columns.append(name)
+    body = [columns, *([row[name] for name in columns] for row in rows)]
+    right = [index for index, name in enumerate(columns) if name in FIGURES]
+    notes = [
+        f"{note}: {meaning}.\n"
+        for note, meaning in NOTES.items()
+        if any(note in row["notes"] for row in rows)
+    ]
+    return "\n".join(filter(None, [", ".join(heading) + "\n", aligned(body, right), "".join(notes)]))
+
+
+def _cells(row: dict[Any, Any]) -> dict[str, str]:
+    row["size"] = (
+        format_size(row["size_bytes"]) if FIELDS["size"].applies(row["operation"], row["origin"]) else None
+    )
+    if row["auto"] and row["algorithm"] != "auto":
+        row["algorithm"] += " (auto)"
+    cells = {name: row[name] for name in (*FIELDS, "mood")} | dict.fromkeys(FIGURES[2:])
+    notes = [row["status"]]
+    if row["status"] == "ok":
+        cells["time"] = format_time(row["time_us"])
+        if row["origin"] == "measured":
+            cells["95% interval"] = f"{format_time(row['ci_low_us'])} to {format_time(row['ci_high_us'])}"
+        if rate := row["bandwidth_mb_s"]:
+            cells["MB/s"] = f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
+        row["unverified"] = row["origin"] == "simulated" and row["algorithm"] and not row["verified"]
+        notes = [note for note in NOTES if row[note]]
+    return {name: "" if cell is None else str(cell) for name, cell in cells.items()} | {
+        "notes": ", ".join(notes)
+    }

@@ -1,0 +1,28 @@
+"""`hoplab topology`: the metrics of one topology."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from hoplab.cli.tables import aligned
+from hoplab.topology import resolve
+
+
+def command(
+    spec: Annotated[
+        str, typer.Argument(metavar="SPEC", help="Such as mesh:4x4 or fattree:arity=4,levels=2.")
+    ],
+    ranks: Annotated[int | None, typer.Option(help="The size of a bare name, such as torus.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Print a topology's size, diameter and other metrics."""
+    topology = resolve(spec, ranks)
+    facts = {"name": topology.name, **topology.metrics()}
+    if as_json:
+        print(json.dumps(facts, indent=2))
+    else:
+        shown = {
+            name: f"{fact:.4g}" if isinstance(fact, float) else str(fact) for name, fact in facts.items()
+        }
+        print(aligned(shown.items()), end="")

@@ -1,0 +1,122 @@
+"""The fields of a study. Its keywords, TOML keys, command-line options and columns all come from `FIELDS`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from hoplab import topology
+from hoplab.apis.registry import APIS
+from hoplab.errors import UsageError
+from hoplab.kernels.cases import BUFFERS, OPERATIONS
+from hoplab.predict import networks
+from hoplab.specs import Spec
+from hoplab.study.values import ALL, Reader, is_all, items, one_of, whole
+from hoplab.topology.sizing import MAX_RANKS
+from hoplab.units import format_size, parse_sizes
+
+AUTO = "auto"
+ORIGINS = ("measured", "simulated", "modelled")
+CONTENTIONS = ("none", "shared", "exclusive")
+REDUCTIONS = ("sum", "prod", "min", "max", "band", "bor", "bxor")
+DTYPES = ("float32", "float64", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
+LARGEST_SIZE = 1 << 40  # Times the ranks, a count of bytes must still fit 64 bits.
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    read: Reader
+    default: object  # None leaves the choice to the run, and the row names what was taken.
+    summary: str
+    origins: tuple[str, ...] = ORIGINS  # Where it applies.
+    trait: str = ""  # What an operation must be for it to apply: an attribute of `Operation`.
+
+    def values(self, given: object) -> tuple[Any, ...]:
+        """The distinct values of what a user gave, in order."""
+        listed = items(given)
+        if not listed:
+            raise UsageError(f"{self.name} is empty. Give at least one value, or leave it out.")
+        return tuple(dict.fromkeys(value for item in listed for value in self.read(item)))
+
+    def applies(self, operation: str, origin: str) -> bool:
+        traits = OPERATIONS[operation]
+        if self.name == "topology" and origin == "measured":
+            return traits.collective  # An overlay rewrites a schedule, and only collectives have one.
+        return origin in self.origins and (not self.trait or getattr(traits, self.trait))
+
+
+def _algorithm(item: object) -> list[str]:
+    """Only the spelling: the names and options are checked once the operations are known."""
+    if not isinstance(item, str):
+        raise UsageError(f"{item!r} is not an algorithm. Give a name such as 'ring' or 'knomial:radix=4'.")
+    return [str(Spec.parse(item))]
+
+
+def _topology(item: Any) -> list[Any]:
+    if is_all(item):
+        return topology.names()
+    topology.fixed_ranks(item)
+    return [str(Spec.parse(item)) if isinstance(item, str) else item]
+
+
+def _network(item: Any) -> list[Any]:
+    network = networks.resolve(item)
+    return [network.name if isinstance(item, str) else network]
+
+
+def _size(item: Any) -> list[int]:
+    sizes = parse_sizes(int(item) if isinstance(item, float) and item.is_integer() else item)
+    if sizes[-1] > LARGEST_SIZE:
+        raise UsageError(f"the size {item!r} is too large. Give at most {format_size(LARGEST_SIZE)}.")
+    return sizes
+
+
+def _dtype(item: Any) -> list[str]:
+    return one_of("dtype", lambda: DTYPES)(item.__name__ if isinstance(item, type) else str(item))
+
+
+def _ports(item: object) -> list[int | str]:
+    """Here `all` is one value: a port for every link."""
+    return [ALL] if is_all(item) else [*whole("ports", 1, MAX_RANKS)(item)]
+
+
+def _transports() -> list[str]:
+    return list(dict.fromkeys(name for api in APIS.values() for name in api.transports))
+
+
+MEASURED, SIMULATED, PREDICTED = ORIGINS[:1], ORIGINS[1:2], ORIGINS[1:]
+
+# In the order of the table's columns.
+FIELDS = {
+    field.name: field
+    for field in (
+        Field("operation", one_of("operation", lambda: OPERATIONS), "pingpong", "What to time."),
+        Field("api", one_of("api", lambda: APIS), "comm", "The API to talk through.", MEASURED),
+        Field("transport", one_of("transport", _transports), None, "What moves the bytes.", MEASURED),
+        Field("algorithm", _algorithm, AUTO, "How a collective is done.", trait="collective"),
+        Field("topology", _topology, "full", "Who is wired to whom.", SIMULATED),
+        Field("network", _network, networks.DEFAULT_NETWORK, "How fast the links are.", PREDICTED),
+        Field("ranks", whole("ranks", 1, MAX_RANKS, doubling=True), None, "How many processes take part."),
+        Field("size", _size, "8B..1MiB", "A rank's block, or the whole vector.", trait="sized"),
+        Field("origin", one_of("origin", lambda: ORIGINS), "measured", "Where the numbers come from."),
+        Field("root", whole("root", 0, MAX_RANKS - 1), 0, "The root of a collective.", trait="rooted"),
+        Field("dtype", _dtype, None, "The elements of a reduction.", MEASURED + SIMULATED, "reduces"),
+        Field(
+            "reduction",
+            one_of("reduction", lambda: REDUCTIONS),
+            "sum",
+            "How to combine.",
+            MEASURED,
+            "reduces",
+        ),
+        Field("buffers", one_of("buffers", lambda: BUFFERS), None, "Shared or private arrays.", MEASURED),
+        Field("ports", _ports, 1, "Messages that a rank can send at once.", SIMULATED),
+        Field(
+            "contention",
+            one_of("contention", lambda: CONTENTIONS),
+            "shared",
+            "How links are shared.",
+            SIMULATED,
+        ),
+        Field("seed", whole("seed", 0, 2**32 - 1), None, "The seed of the data that is sent.", MEASURED),
+    )
+}

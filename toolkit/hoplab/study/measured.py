@@ -1,0 +1,175 @@
+"""Measured points: which are timed together, and how their batches become rows."""
+
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, replace
+from functools import lru_cache, partial
+from math import isnan, nan
+from typing import TYPE_CHECKING
+
+from hoplab.algorithms import registry as algorithms
+from hoplab.errors import UnsupportedError, UsageError
+from hoplab.kernels.cases import ROUNDS, Case, Samples
+from hoplab.schedule.overlay import overlay
+from hoplab.specs import Spec
+from hoplab.study import patterns, statistics
+from hoplab.study.job import Job
+from hoplab.study.point import Point, Row
+from hoplab.study.results import Outcome
+
+if TYPE_CHECKING:
+    from hoplab.cluster.pool import Pool
+
+CASE_S = 0.03  # What a small case takes: its check, its warm-up and its rounds.
+BYTES_PER_S = 1e8  # Of a rank's buffers: each is filled, checked, and sent in every round.
+GROUP_S = 0.5  # Sizes are timed together up to this, so that they share a mood and points still stream.
+MOST_CASES = 24  # Interleaved in one call. More would keep the first point waiting for over a second.
+MOST_BYTES = 256 << 20  # Of a rank's buffers in one call, unless a single case needs more.
+ATTEMPTS = 3  # At getting enough undisturbed batches in one mood, before the row is marked.
+
+
+class Measurer:
+    def __init__(self, pool: "Pool", stop: threading.Event, announce: Callable[[str], None]) -> None:
+        self._pool, self._stop, self._announce = pool, stop, announce
+        self._mood_ns = nan  # That of the last group, which the next one keeps if it can.
+        self._schedule = lru_cache(maxsize=MOST_CASES)(algorithms.build)
+
+    def jobs(self, points: list[Point]) -> list[Job]:
+        possible, skipped = [], []
+        for point in points:
+            try:
+                patterns.check(point)
+                _case(point).check(point["ranks"])
+                possible.append(point)
+            except UnsupportedError as error:
+                skipped.append(Outcome(point, point.unfinished_row(error)))
+        jobs = [Job("Skipping impossible points", 0.0, lambda: skipped)] if skipped else []
+        return jobs + [
+            Job(f"Measuring {group[0]}", _seconds(group), partial(self._measure, group), group[0]["ranks"])
+            for group in groups(possible)
+        ]
+
+    def _measure(self, points: list[Point]) -> list[Outcome]:
+        try:
+            self._pool.ensure(points[0]["ranks"], stop=self._stop, on_progress=self._announce)
+        except UsageError as error:  # More engines than this machine can hold.
+            return [Outcome(point, point.unfinished_row(UnsupportedError(error))) for point in points]
+        self._announce(f"Measuring {points[0]}")
+        found = self._sample(points)
+        for attempt in range(1, ATTEMPTS + 1):
+            timed = {index: samples for index, samples in enumerate(found) if samples.status == "ok"}
+            cases = list(timed.values())
+            mood_ns = statistics.choose_mood(cases, self._mood_ns)
+            if attempt == ATTEMPTS or statistics.has_enough(cases, mood_ns):
+                break
+            for index, more in zip(timed, self._sample([points[index] for index in timed]), strict=True):
+                found[index] = _joined(found[index], more)
+        if not isnan(mood_ns):
+            self._mood_ns = mood_ns
+        return [self._outcome(point, samples, mood_ns) for point, samples in zip(points, found, strict=True)]
+
+    def _sample(self, points: list[Point]) -> list[Samples]:
+        cases, ranks = [_case(point) for point in points], points[0]["ranks"]
+        answers = self._pool.run(
+            "hoplab.kernels.measure:measure",
+            cases,
+            ROUNDS,
+            ranks=ranks,
+            stop=self._stop,
+            on_progress=self._announce,
+        )
+        return answers[0]
+
+    def _outcome(self, point: Point, samples: Samples, mood_ns: float) -> Outcome:
+        if samples.status != "ok":
+            return Outcome(point, point.row(status=samples.status))
+        summary = asdict(statistics.summarise(samples, mood_ns))
+        used = summary.pop("used")
+        chosen = {name: getattr(samples, name) for name in ("algorithm", "transport", "buffers")}
+        row = point.row(
+            **summary,
+            **{name: value for name, value in chosen.items() if value is not None},
+            **self._counts(point, samples),
+            dtype=samples.dtype if point["reduction"] else None,
+            batches=int(used.sum()),
+            overlay=_is_overlay(point),
+            verified=samples.verified,
+            oversubscribed=samples.oversubscribed,
+        )
+        batches = [
+            {"key": point.key, "round": index, "calls": samples.calls, "used": bool(used[index])}
+            | {name: getattr(samples, name)[index] for name in ("time_us", "crossing_ns", "disturbed")}
+            for index in range(len(used))
+        ]
+        return Outcome(point, row, batches)
+
+    def _counts(self, point: Point, samples: Samples) -> Row:
+        operation, algorithm = point["operation"], samples.algorithm
+        if point["algorithm"] is None:
+            return patterns.pair_counts(point.size_bytes)
+        if algorithm is None or Spec.parse(algorithm).name not in algorithms.names(operation):
+            return {}  # A library's own algorithm, which we cannot see into.
+        schedule = self._schedule(operation, algorithm, point["ranks"], point["root"] or 0)
+        if _is_overlay(point):
+            schedule = overlay(schedule, point.topology())
+        return patterns.counts(schedule, point.size_bytes, _case(point).element_type().itemsize)
+
+
+def groups(points: list[Point]) -> Iterator[list[Point]]:
+    """The points to interleave in each call: fewest ranks first, and then along the sizes."""
+    comparisons: dict[tuple[int, str], dict[int, list[Point]]] = {}
+    for point in sorted(points, key=lambda point: point["ranks"]):
+        by_size = comparisons.setdefault((point["ranks"], point["operation"]), {})
+        by_size.setdefault(point.size_bytes, []).append(point)
+    for by_size in comparisons.values():
+        group: list[Point] = []
+        for size in sorted(by_size):
+            for rivals in _parts(by_size[size]):
+                if group and not (_fits(group + rivals) and _seconds(group + rivals) <= GROUP_S):
+                    yield group
+                    group = []
+                group = group + rivals
+        yield group
+
+
+def _parts(rivals: list[Point]) -> list[list[Point]]:
+    """A comparison stays whole unless it is too large for one call."""
+    if len(rivals) == 1 or _fits(rivals):
+        return [rivals]
+    return _parts(rivals[: len(rivals) // 2]) + _parts(rivals[len(rivals) // 2 :])
+
+
+def _fits(group: list[Point]) -> bool:
+    return len(group) <= MOST_CASES and sum(map(_buffer_bytes, group)) <= MOST_BYTES
+
+
+def _seconds(group: list[Point]) -> float:
+    return sum(CASE_S + _buffer_bytes(point) / BYTES_PER_S for point in group)
+
+
+def _buffer_bytes(point: Point) -> int:
+    blocks = point["ranks"] if point["operation"] in ("scatter", "gather", "allgather", "alltoall") else 1
+    return 2 * blocks * point.size_bytes
+
+
+def _is_overlay(point: Point) -> bool:
+    return point["topology"] is not None and point.topology().name != "full"
+
+
+def _case(point: Point) -> Case:
+    shared = {name: point[name] for name in Case.__dataclass_fields__.keys() & point.values.keys()}
+    return Case(
+        **shared | {"topology": point["topology"] if _is_overlay(point) else None},
+        size_bytes=point.size_bytes,
+    )
+
+
+def _joined(first: Samples, more: Samples) -> Samples:
+    if more.status != "ok":
+        return more
+    return replace(
+        first,
+        time_us=first.time_us + more.time_us,
+        crossing_ns=first.crossing_ns + more.crossing_ns,
+        disturbed=first.disturbed + more.disturbed,
+    )

@@ -1,0 +1,41 @@
+"""What measured and predicted points share: their checks, and the counts of their schedules."""
+
+import numpy as np
+
+from hoplab.algorithms import registry as algorithms
+from hoplab.errors import UnsupportedError
+from hoplab.kernels.cases import OPERATIONS
+from hoplab.schedule.schedule import Schedule
+from hoplab.specs import Spec
+from hoplab.study.fields import AUTO
+from hoplab.study.point import Point, Row
+
+
+def check(point: Point) -> None:
+    """Raise `UnsupportedError` for fields that cannot be combined, whatever the origin."""
+    operation, ranks = point["operation"], point["ranks"]
+    if ranks < OPERATIONS[operation].min_ranks:
+        raise UnsupportedError(f"{operation} needs at least {OPERATIONS[operation].min_ranks} ranks.")
+    if (point["root"] or 0) >= ranks:
+        raise UnsupportedError(f"there is no root {point['root']} among ranks 0 to {ranks - 1}.")
+    if point["algorithm"] not in (None, AUTO):
+        name = Spec.parse(point["algorithm"]).name
+        if name not in algorithms.names(operation):
+            raise UnsupportedError(f"{operation} has no algorithm {name!r}.")
+    if point["topology"] is not None:
+        point.topology()
+
+
+def counts(schedule: Schedule, size_bytes: int, itemsize: int) -> Row:
+    """What one call does over all ranks. A round is a step in which something is sent."""
+    remote = schedule.source != schedule.target
+    return {
+        "rounds": int(np.count_nonzero(np.bincount(schedule.step[remote]))),
+        "messages": schedule.messages,
+        "bytes_sent": int(schedule.transfer_bytes(size_bytes, itemsize)[remote].sum()),
+    }
+
+
+def pair_counts(size_bytes: int) -> Row:
+    """The time of a ping-pong or a stream is that of one message."""
+    return {"rounds": 1, "messages": 1, "bytes_sent": size_bytes}

@@ -1,0 +1,133 @@
+"""Simulated and modelled points, which need no engines."""
+
+import threading
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hoplab import predict
+from hoplab.algorithms import registry as algorithms
+from hoplab.errors import DeadlockError, ScheduleError, UnsupportedError, UsageError
+from hoplab.predict import networks
+from hoplab.schedule.program import Op, Program, lower
+from hoplab.schedule.schedule import Schedule
+from hoplab.schedule.verify import verify
+from hoplab.study import patterns
+from hoplab.study.fields import AUTO
+from hoplab.study.job import Job
+from hoplab.study.point import Point, Row
+from hoplab.study.results import Outcome
+
+if TYPE_CHECKING:
+    from hoplab.algorithms.planner import Planner
+
+MOST_MOVES_TO_VERIFY = 1 << 20  # A proof follows each move of each block: about a second for this many.
+RANKS_A_MOVE = 512  # In a reduction or barrier it follows each rank's part too, this many for a move's cost.
+WINDOW = 64  # Messages of a stream, as in OSU's bandwidth test.
+POINT_S, RANK_S = 1e-3, 1e-5  # For the time left: what a point takes, and what each simulated rank adds.
+
+
+class Predictor:
+    def __init__(self, planner: "Planner", stop: threading.Event) -> None:
+        self._planner, self._stop = planner, stop
+        # Points come curve by curve, so the last schedule is the only one worth its memory.
+        self._schedule = lru_cache(maxsize=1)(_proved_schedule)
+
+    def jobs(self, points: list[Point]) -> list[Job]:
+        return [
+            Job(f"Simulating {point}", POINT_S + RANK_S * point["ranks"], partial(self._predict, point))
+            if point["origin"] == "simulated"
+            else Job(f"Modelling {point}", POINT_S, partial(self._predict, point))
+            for point in points
+        ]
+
+    def _predict(self, point: Point) -> list[Outcome]:
+        try:
+            patterns.check(point)
+            found = self._pair(point) if point["algorithm"] is None else self._collective(point)
+            row = point.row(**found, ci_low_us=found["time_us"], ci_high_us=found["time_us"])
+        except (UsageError, ScheduleError, DeadlockError) as error:
+            row = point.unfinished_row(error)
+        except MemoryError:
+            row = point.unfinished_row(UnsupportedError("it does not fit in memory. Take fewer ranks."))
+        return [Outcome(point, row)]
+
+    def _collective(self, point: Point) -> Row:
+        operation, algorithm, ranks, size = (
+            point["operation"],
+            point["algorithm"],
+            point["ranks"],
+            point.size_bytes,
+        )
+        if algorithm == AUTO:
+            algorithm = self._planner.choose(operation, ranks, size, shared=False)
+        if point["origin"] == "modelled":
+            cost = algorithms.cost(operation, algorithm, ranks, size)
+            time_us = predict.model_time_us(cost, networks.resolve(point["network"]))
+            return {"algorithm": algorithm, "time_us": time_us}
+        itemsize = np.dtype(point["dtype"] or np.uint8).itemsize
+        if size % itemsize:
+            raise UnsupportedError(f"{size} bytes is not a whole number of {point['dtype']} elements.")
+        schedule, verified = self._schedule(operation, algorithm, ranks, point["root"] or 0)
+        time_us = self._simulate(point, lower(schedule, size, itemsize))
+        found = {"algorithm": algorithm, "time_us": time_us, "verified": verified}
+        return found | patterns.counts(schedule, size, itemsize)
+
+    def _pair(self, point: Point) -> Row:
+        ranks, size = point["ranks"], point.size_bytes
+        if point["origin"] == "modelled":
+            regime = networks.resolve(point["network"]).regime(size)
+            time_ns = regime.alone_ns(size) if point["operation"] == "pingpong" else _pace_ns(regime, size)
+            time_us = time_ns / 1e3
+        elif point["operation"] == "pingpong":
+            time_us = self._simulate(point, _pair_program(ranks, size, [0, 1], in_turn=True)) / 2
+        else:  # The second window alone: the first also holds the time that the stream takes to start.
+            one, two = (
+                self._simulate(point, _pair_program(ranks, size, [0] * n)) for n in (WINDOW, 2 * WINDOW)
+            )
+            time_us = (two - one) / WINDOW
+        return {"time_us": time_us} | patterns.pair_counts(size)
+
+    def _simulate(self, point: Point, program: Program) -> float:
+        options = {name: point[name] for name in ("contention", "ports")}
+        return predict.simulate(
+            program, point.topology(), point["network"], stop=self._stop, **options
+        ).time_us
+
+
+def _proved_schedule(operation: str, algorithm: str, ranks: int, root: int) -> tuple[Schedule, bool]:
+    schedule = algorithms.build(operation, algorithm, ranks, root)
+    moves = len(schedule) + int(schedule.run_length.sum())
+    if schedule.collective.reduces or not schedule.blocks:
+        moves *= 1 + ranks // RANKS_A_MOVE
+    if moves > MOST_MOVES_TO_VERIFY:
+        return schedule, False
+    verify(schedule)
+    return schedule, True
+
+
+def _pace_ns(regime: networks.Regime, size_bytes: int) -> float:
+    """A stream goes at the pace of the port or of the receiver's CPU, whichever is slower."""
+    paid_bytes = max(size_bytes - regime.free_bytes, 0)
+    port_ns = regime.startup_ns + paid_bytes * regime.byte_ns + regime.gap_ns
+    return max(port_ns, regime.overhead_ns + paid_bytes * regime.receive_byte_ns)
+
+
+def _pair_program(ranks: int, size_bytes: int, senders: list[int], in_turn: bool = False) -> Program:
+    """Messages between ranks 0 and 1: all posted at once, or each once the one before it is complete."""
+    count = len(senders)
+    rank, turn = np.divmod(np.arange(2 * count), count)
+    waits = (turn > 0) & in_turn
+    return Program(
+        rank_start=np.minimum(np.arange(ranks + 1, dtype=np.int64), 2) * count,
+        kind=np.where(rank == np.tile(senders, 2), Op.SEND, Op.RECV).astype(np.int8),
+        peer=(1 - rank).astype(np.int32),
+        tag=np.zeros(2 * count, np.int32),
+        amount=np.full(2 * count, size_bytes, np.int64),
+        step=(turn * in_turn).astype(np.int32),
+        need_start=np.concatenate([[0], np.cumsum(waits)]),
+        needs=np.flatnonzero(waits) - 1,
+        path_start=np.zeros(2 * count + 1, np.int64),
+        path_nodes=np.zeros(0, np.int32),
+    )

@@ -1,0 +1,208 @@
+"""A study at work on its own thread: the handle through which it is watched and stopped."""
+
+import logging
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from time import monotonic
+from typing import TYPE_CHECKING, Literal
+
+from hoplab.errors import StoppedError, UsageError
+from hoplab.study import machine
+from hoplab.study.job import Job
+from hoplab.study.measured import Measurer
+from hoplab.study.point import Row
+from hoplab.study.predicted import Predictor
+from hoplab.study.progress import Progress, progress_bar
+from hoplab.study.results import COLUMNS, Outcome, Results
+from hoplab.study.study import LAB_RANKS, Study
+
+if TYPE_CHECKING:
+    from hoplab.algorithms.planner import Planner
+    from hoplab.cluster.pool import Pool
+
+State = Literal["running", "done", "stopped", "failed"]
+Callback = Callable[["Run", list[Row]], None]
+
+TICK_S = 0.1  # As often as news is worth drawing.
+STOP_GRACE_S = 2.0  # How long Ctrl-C waits for the engines to let go.
+
+
+@dataclass
+class _Watcher:
+    callback: Callback
+    rows_seen: int = 0
+
+
+class Run:
+    """Starts at once. Finished points stay in `results`, however the run ends.
+
+    `ranks` is the Lab's size, which measured points take when the study names none.
+    """
+
+    def __init__(self, study: Study, pool: "Pool", planner: "Planner", ranks: int = LAB_RANKS) -> None:
+        if not isinstance(study, Study):
+            raise UsageError(f"cannot run {study!r}. Give a Study, such as hl.Study(operation='bcast').")
+        self.study = study
+        self._points = study.points(ranks)
+        self.state: State = "running"
+        self.error: BaseException | None = None
+        self.progress = Progress("Starting", 0, len(self._points))
+        self._pool, self._planner = pool, planner
+        self._machine = machine.describe()
+        self._outcomes: list[Outcome] = []
+        self._watchers: list[_Watcher] = []
+        self._told_at = 0.0
+        self._lock = threading.Lock()  # Makes a new watcher come either before the run's end or after it.
+        self._stop, self._ended = threading.Event(), threading.Event()
+        threading.Thread(target=self._run, name="hoplab-run", daemon=True).start()
+
+    @property
+    def results(self) -> Results:
+        """The points finished so far."""
+        finished = {id(outcome.point): outcome for outcome in self._outcomes[:]}
+        ordered = [finished[id(point)] for point in self._points if id(point) in finished]
+        return Results(self.study, self._machine, ordered)
+
+    def stop(self) -> None:
+        """Ask the run to end, and return at once."""
+        self._stop.set()
+
+    def watch(self, callback: Callback) -> None:
+        """Call `callback(run, new_rows)` whenever there is news, at first with all the rows so far.
+
+        It is called on the run's thread while nothing is being timed, so it may block to draw. On a run that
+        has ended it is called once, here.
+        """
+        watcher = _Watcher(callback)
+        with self._lock:
+            if self.state == "running":
+                self._watchers.append(watcher)
+                return
+        self._tell(watcher)
+
+    def wait(self, timeout: float | None = None, progress: bool = False) -> Results:
+        """The results, once the run has ended. Ctrl-C stops it and returns the finished points.
+
+        A fault is raised here, with the finished points as its `results`. After `timeout` seconds this raises
+        `TimeoutError`, and the run goes on.
+        """
+        try:
+            ended = self._wait_with_bar(timeout) if progress else self._ended.wait(timeout)
+        except KeyboardInterrupt:
+            self.stop()
+            self._ended.wait(STOP_GRACE_S)
+            print(f"hoplab: stopped by Ctrl-C, keeping {self.progress.count}.", file=sys.stderr)
+            return self.results
+        if not ended:
+            raise TimeoutError(
+                f"the run goes on after {timeout:g} s: {self.progress.count}. Wait again, or stop it."
+            )
+        if self.error is not None:
+            raise self.error
+        return self.results
+
+    def __repr__(self) -> str:
+        return f"<Run, {self.state}: {self.progress.count}>"
+
+    def _wait_with_bar(self, timeout: float | None) -> bool:
+        """Draws on the caller's thread, whose cell it belongs to, and only when the progress has changed."""
+        for name in self.study.unused():
+            print(f"hoplab: {name} applies to no point of this study, and is ignored.", file=sys.stderr)
+        deadline = monotonic() + (float("inf") if timeout is None else timeout)
+        shown = None
+        with progress_bar() as show:
+            while True:
+                ended = self._ended.wait(max(0.0, min(TICK_S, deadline - monotonic())))
+                if self.progress != shown:
+                    show(shown := self.progress)
+                if ended or monotonic() >= deadline:
+                    return ended
+
+    def _run(self) -> None:
+        state: State = "done"
+        try:
+            self._do(self._jobs())
+        except StoppedError as error:
+            state = "stopped" if self._stop.is_set() else self._fail(error)
+        except BaseException as error:  # Whatever it is, those who wait must hear of it.
+            state = self._fail(error)
+        self.progress = replace(self.progress, message=state.capitalize(), seconds_left=None)
+        with self._lock:
+            self.state = state
+        self._tell_all()
+        self._watchers.clear()
+        self._ended.set()
+
+    def _fail(self, error: BaseException) -> State:
+        vars(error)["results"] = self.results
+        if self._outcomes:
+            error.add_note(f"The {len(self._outcomes)} finished points are in this error's `results`.")
+        self.error = error
+        return "failed"
+
+    def _jobs(self) -> list[Job]:
+        """Predictions come first, since they need not wait for engines."""
+        measured = [point for point in self._points if point["origin"] == "measured"]
+        predicted = [point for point in self._points if point["origin"] != "measured"]
+        predictor, measurer = (
+            Predictor(self._planner, self._stop),
+            Measurer(self._pool, self._stop, self._announce),
+        )
+        return predictor.jobs(predicted) + measurer.jobs(measured)
+
+    def _do(self, jobs: list[Job]) -> None:
+        left_s = sum(job.estimate_s for job in jobs)
+        estimated_s = spent_s = 0.0
+        for index, job in enumerate(jobs):
+            if self._stop.is_set():
+                raise StoppedError("the run was stopped.")
+            self._announce(job.message, urgent=False)
+            started = monotonic()
+            self._outcomes += job.work() if job.engines else self._abandonable(job)
+            left_s -= job.estimate_s
+            if index and job.engines == jobs[index - 1].engines:  # The first of a kind also starts things up.
+                estimated_s, spent_s = estimated_s + job.estimate_s, spent_s + monotonic() - started
+            seconds_left = max(0.0, left_s) * spent_s / estimated_s if estimated_s else None
+            self.progress = replace(self.progress, done=len(self._outcomes), seconds_left=seconds_left)
+
+    def _abandonable(self, job: Job) -> list[Outcome]:
+        """Stop cannot interrupt a compilation or a NumPy call, but it need not wait for one."""
+        future: Future[list[Outcome]] = Future()
+
+        def work() -> None:
+            try:
+                future.set_result(job.work())
+            except BaseException as error:
+                future.set_exception(error)
+
+        worker = threading.Thread(target=work, name="hoplab-predict", daemon=True)
+        worker.start()
+        worker.join(TICK_S)
+        if worker.is_alive():
+            self._tell_all()
+        while worker.is_alive():
+            if self._stop.is_set():
+                raise StoppedError("the run was stopped.")
+            worker.join(TICK_S)
+        return future.result()
+
+    def _announce(self, message: str, urgent: bool = True) -> None:
+        self.progress = replace(self.progress, message=message)
+        if urgent or monotonic() - self._told_at >= TICK_S:
+            self._tell_all()
+
+    def _tell_all(self) -> None:
+        for watcher in self._watchers[:]:
+            self._tell(watcher)
+        self._told_at = monotonic()
+
+    def _tell(self, watcher: _Watcher) -> None:
+        outcomes = self._outcomes[watcher.rows_seen :]
+        watcher.rows_seen += len(outcomes)
+        try:
+            watcher.callback(self, [dict.fromkeys(COLUMNS) | outcome.row for outcome in outcomes])
+        except Exception:
+            logging.getLogger("hoplab").exception("A watcher failed. The run goes on.")

@@ -1,0 +1,164 @@
+"""A study: the fields to sweep, and the points that they make."""
+
+import tomllib
+from collections.abc import Iterator, Sequence
+from inspect import Parameter, Signature
+from itertools import product
+from math import prod
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from hoplab import topology
+from hoplab.algorithms import registry as algorithms
+from hoplab.errors import UsageError, unknown_name
+from hoplab.kernels.cases import OPERATIONS
+from hoplab.specs import Spec
+from hoplab.study.fields import AUTO, FIELDS
+from hoplab.study.point import Point
+from hoplab.study.values import ALL, MOST_POINTS
+
+LAB_RANKS = 2  # Every laptop has a core for each.
+PREDICTED_RANKS = 64  # A square, a cube and a power of two: every topology fits.
+LARGEST_FILE_BYTES = 1 << 20  # A study is a dozen lines; anything this long is some other file.
+
+
+class Study:
+    """Every combination of some fields' values.
+
+    Each field takes one value, a list, or a comma list. Sizes and numbers also take a range, and names take
+    `all`. A field that does not apply to a point is left empty there. A wrong name or value raises
+    `UsageError` at once.
+
+    >>> study = Study(operation="allreduce", api=["comm", "bip"], algorithm="ring", size="8B..32B")
+    >>> study["size"]
+    (8, 16, 32)
+    >>> len(study.points())
+    6
+    """
+
+    # For help() and a notebook's completion.
+    __signature__ = Signature(
+        [Parameter(name, Parameter.KEYWORD_ONLY, default=field.default) for name, field in FIELDS.items()]
+    )
+
+    def __init__(self, **fields: Any) -> None:
+        for name in fields:
+            if name not in FIELDS:
+                raise unknown_name("field", name, FIELDS, where="a study")
+        self._given = {name: fields[name] for name in FIELDS if fields.get(name) is not None}
+        self._values = {
+            name: (None,) if given is None else field.values(given)
+            for name, field in FIELDS.items()
+            for given in [self._given.get(name, field.default)]
+        }
+        # Text is kept as it was typed, for `repr`; a list may change later, and an iterator is spent.
+        for name, given in self._given.items():
+            if not isinstance(given, str | int):
+                self._given[name] = list(self._values[name])
+        self._check_algorithms()
+        self._check_count()
+
+    @classmethod
+    def from_toml(cls, path: str | PathLike[str]) -> "Study":
+        """The study in a file whose keys are the fields."""
+        try:
+            with Path(path).open("rb") as file:
+                content = file.read(LARGEST_FILE_BYTES + 1)
+            if len(content) > LARGEST_FILE_BYTES:
+                raise UsageError("this is too large for a study. Check the file's name.")
+            table = tomllib.loads(content.decode("utf-8-sig"))
+            fields = {key.lower(): value for key, value in table.items()}
+            if len(fields) < len(table):
+                raise UsageError("a field is given twice, in different letter case. Keep one.")
+            if not fields:
+                raise UsageError('there are no fields. Write lines such as operation = "bcast".')
+            return cls(**fields)
+        except OSError as error:
+            raise UsageError(f"cannot read {path}: {error.strerror}. Give the path of a TOML file.") from None
+        except UnicodeDecodeError:
+            raise UsageError(f"{path} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from None
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            raise UsageError(f'{path} is not TOML: {error}. Write lines such as size = "8B..1MiB".') from None
+        except UsageError as error:
+            raise UsageError(f"{path}: {error}") from None
+
+    def replace(self, **fields: Any) -> "Study":
+        """A copy with other values for these fields. None restores a default."""
+        return Study(**self._given | fields)
+
+    def __getitem__(self, field: str) -> tuple[Any, ...]:
+        if field not in FIELDS:
+            raise unknown_name("field", field, FIELDS, where="a study")
+        return self._values[field]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Study) and self._values == other._values
+
+    def __hash__(self) -> int:
+        return hash(tuple(self._values.values()))
+
+    def __repr__(self) -> str:
+        return f"Study({', '.join(f'{name}={given!r}' for name, given in self._given.items())})"
+
+    def points(self, lab_ranks: int = LAB_RANKS) -> list[Point]:
+        """Curve after curve, each along the sizes. Measured points default to `lab_ranks` ranks."""
+        return [
+            Point(dict(zip(axes, values, strict=True)))
+            for axes in self._grids(lab_ranks)
+            for values in product(*axes.values())
+        ]
+
+    def unused(self) -> list[str]:
+        """The fields that were given but apply to no point."""
+        kinds = list(product(self["operation"], self["origin"]))
+        return [name for name in self._given if not any(FIELDS[name].applies(*kind) for kind in kinds)]
+
+    def _grids(self, lab_ranks: int) -> Iterator[dict[str, Sequence[Any]]]:
+        """The study as plain products of values, in which no field depends on another."""
+        for operation, origin in product(self["operation"], self["origin"]):
+            axes: dict[str, Sequence[Any]] = {
+                name: self[name] if field.applies(operation, origin) else [None]
+                for name, field in FIELDS.items()
+            }
+            axes |= {"operation": [operation], "origin": [origin]}
+            axes["algorithm"] = _expand(operation, axes["algorithm"])
+            axes["size"] = axes.pop("size")  # Last, so that it changes fastest.
+            if "ranks" in self._given:
+                yield axes
+            elif origin == "modelled":  # A formula knows no topology, but should match its simulated twin.
+                sizes = (topology.fixed_ranks(wiring) or PREDICTED_RANKS for wiring in self["topology"])
+                yield axes | {"ranks": list(dict.fromkeys(sizes))}
+            else:
+                default = lab_ranks if origin == "measured" else PREDICTED_RANKS
+                for wiring in axes["topology"]:
+                    fixed = None if wiring is None else topology.fixed_ranks(wiring)
+                    yield axes | {"topology": [wiring], "ranks": [fixed or default]}
+
+    def _check_algorithms(self) -> None:
+        """An algorithm must belong to some operation of the study; for the others it is a skipped row."""
+        swept = [name for name in self["operation"] if OPERATIONS[name].collective]
+        operations = swept or [name for name, traits in OPERATIONS.items() if traits.collective]
+        for spec in self["algorithm"]:
+            if spec in (AUTO, ALL):
+                continue
+            name = Spec.parse(spec).name
+            if name in (AUTO, ALL):
+                raise UsageError(f"{name} takes no options. Name the algorithm that {spec!r} is meant for.")
+            owners = [operation for operation in operations if name in algorithms.names(operation)]
+            if not owners:
+                known = {AUTO, ALL}.union(*map(algorithms.names, operations))
+                raise unknown_name("algorithm", name, known, where=" or ".join(swept))
+            algorithms.check(owners[0], spec)
+
+    def _check_count(self) -> None:
+        count = sum(prod(map(len, axes.values())) for axes in self._grids(LAB_RANKS))
+        if count > MOST_POINTS:
+            raise UsageError(
+                f"this study has {count:,} points. Sweep fewer values: at most {MOST_POINTS:,} fit."
+            )
+
+
+def _expand(operation: str, specs: Sequence[str | None]) -> list[str | None]:
+    expanded = (name for spec in specs for name in (algorithms.names(operation) if spec == ALL else [spec]))
+    return list(dict.fromkeys(expanded))
