@@ -7,6 +7,7 @@ import numpy as np
 
 from hoplab.schedule import collectives
 from hoplab.schedule.plan import Buffer, Do, PlanRequest
+from hoplab.schedule.planning import plan_rank
 
 ITEM = np.dtype(np.uint64)  # Sums wrap, so random values make any wrong sum differ.
 
@@ -111,7 +112,7 @@ def request(operation, algorithm="auto", ranks=2, rank=0, root=0, count=16, **ch
     return PlanRequest(operation, algorithm, ranks, rank, root, count, ITEM.itemsize, **flags)
 
 
-def check(planner, operation, algorithm, ranks, root=0, count=16, in_place=False, **changes):
+def check(planner, operation, algorithm, ranks, root=0, count=16, in_place=False, oracle=expected, **changes):
     """Run all ranks' plans and compare with NumPy. Returns the plans."""
     random = np.random.default_rng(ranks)
     collective = collectives.get(operation)
@@ -134,7 +135,34 @@ def check(planner, operation, algorithm, ranks, root=0, count=16, in_place=False
         inputs.append(out.copy())
         memories.append({Buffer.OUT: out, Buffer.GOT: got, Buffer.SCRATCH: noise(plan.scratch_bytes // 8)})
     Machine().run(plans, memories)
-    for rank, wanted in enumerate(expected(operation, inputs, root)):
+    for rank, wanted in enumerate(oracle(operation, inputs, root)):
         got = memories[rank][Buffer.GOT][: collective.got_count(count, ranks, rank, root)]
         assert np.array_equal(got, wanted), f"wrong result on rank {rank}"
     return plans
+
+
+def check_schedule(schedule, **options):
+    def planner(request):
+        return plan_rank(schedule, request)
+
+    return check(planner, schedule.operation, "mine", schedule.ranks, schedule.root, **options)
+
+
+def play(schedule, value):
+    """A schedule's meaning, block by block: `{(rank, block): value}` before it becomes the same after it."""
+    start, block, into = schedule.carried()
+    for step in range(schedule.steps):
+        before = dict(value)
+        for transfer in np.flatnonzero(schedule.step == step):
+            for i in range(start[transfer], start[transfer + 1]):
+                arriving, cell = (
+                    before[schedule.source[transfer], block[i]],
+                    (schedule.target[transfer], into[i]),
+                )
+                value[cell] = value[cell] + arriving if schedule.reduces[transfer] else arriving
+    return value
+
+
+def cells(schedule, holds, ranks=None):
+    who = np.arange(schedule.ranks) if ranks is None else np.array(ranks)
+    return list(zip(*(column.tolist() for column in schedule.held(holds, who)), strict=True))

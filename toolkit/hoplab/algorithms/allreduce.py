@@ -63,7 +63,7 @@ def rabenseifner(plan: Builder) -> None:
     plan.split(q)
     with _folded(plan) as rank:
         index = np.arange(q)
-        # Near partners swap the long halves, so a rank's share is the one at its index with the bits reversed.
+        # Near partners swap the long halves, so a rank's share is its index with the bits reversed.
         halvings = [(bit, q // (2 * bit)) for bit in doublings(q)]
         share = sum(np.where(index & bit, half, 0) for bit, half in halvings) + np.zeros_like(index)
         for bit, half in halvings:

@@ -78,7 +78,7 @@ class Planner:
             if rule.operation == operation and fits:
                 return rule.algorithm
         raise UsageError(
-            f"no rule chooses a {operation} of {size_bytes} bytes on {ranks} ranks. Add one, or name an algorithm."
+            f"no rule covers {operation} of {size_bytes} bytes on {ranks} ranks. Name an algorithm."
         )
 
     def __call__(self, request: PlanRequest) -> Plan:

@@ -1,6 +1,7 @@
 """Writing a schedule step by step, for all ranks at once."""
 
 from collections.abc import Sequence
+from math import prod
 from numbers import Integral
 from typing import NamedTuple
 
@@ -221,6 +222,8 @@ class Step:
         reduces: bool,
     ) -> "Step":
         if block is None:
+            if not np.array_equal(count, 1):
+                raise self._error("count needs a block to start from. Give block= too.")
             block, count = 0, self._whole_vector()
         elif self._plan.collective.cut is Cut.NOTHING:
             raise self._error("a barrier has no blocks. Leave out block.")
@@ -239,7 +242,6 @@ class Step:
             )
         n = len(source)
         self._plan._runs += block.size
-        self._plan.expect(self._plan._runs)
         if n:
             step, flags = np.full(n, self._index, np.int32), (np.full(n, reduces), np.full(n, direct))
             ranks = source.astype(np.int32), target.astype(np.int32)
@@ -264,6 +266,7 @@ class Step:
         except ValueError:
             shapes = ", ".join(str(x.shape) for x in (*ends[:2], *runs) if x.ndim)
             raise self._error(f"the shapes {shapes} do not match. Give one entry a message.") from None
+        self._plan.expect(self._plan._runs + prod(shape))
         ends = [np.broadcast_to(x, shape[:-1]).ravel() for x in ends]
         return ends, [np.broadcast_to(x, shape).reshape(len(ends[0]), shape[-1]) for x in listed]
 
@@ -303,7 +306,12 @@ class Step:
         return np.full(len(source), len(nodes)), np.tile(nodes, len(source))
 
     def _integers(self, name: str, value: ArrayLike) -> np.ndarray:
-        array = np.asarray(value)
+        try:
+            array = np.asarray(value)
+        except ValueError:
+            raise self._error(
+                f"the lists in {name} differ. Give equal lengths, or one call for each."
+            ) from None
         if array.size and array.dtype.kind not in "iu":
             raise self._error(f"{name} must be whole numbers, not {array.dtype}. Divide with //.")
         return array.astype(np.int64, copy=False)

@@ -78,10 +78,13 @@ class Emitter:
         return np.array(self._rows, INSTRUCTION)
 
     def _clear(self, writes: Span, *reads: Span) -> None:
-        racing = [r for r in self._pending if writes.overlaps(r.writes) or writes.overlaps(r.reads)]
+        racing = [
+            request
+            for request in self._pending
+            if writes.overlaps(request.reads)
+            or (not request.sends and any(map(request.writes.overlaps, (writes, *reads))))
+        ]
         self._wait(racing)
-        for span in reads:
-            self._wait([request for request in self._pending if span.overlaps(request.writes)])
 
     def _post(self, sends: bool, reads: Span, writes: Span) -> int:
         if not self._free_slots:

@@ -29,7 +29,7 @@ class Buffer(IntEnum):
     SCRATCH = 2
 
 
-# Offsets are in bytes. A field that an instruction does not use is 0, and so is every place of an empty message.
+# Offsets are in bytes. Unused fields are 0, and so are the places of an empty message.
 INSTRUCTION = np.dtype(
     [
         (name, np.int64)

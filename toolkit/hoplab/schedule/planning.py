@@ -114,6 +114,9 @@ class _Planning:
             if not move.writes:
                 self.emit.receive(move.peer, NOWHERE)
                 continue
+            if self._mostly_passes_through(move):
+                after_sends.append(self._receive_and_leave(move))
+                continue
             if not arriving.isdisjoint(move.writes):  # Many reductions into one block take turns in scratch.
                 self._settle(arrivals)
                 arrivals, arriving = [], set()
@@ -161,6 +164,21 @@ class _Planning:
         self.emit.receive(move.peer, span)
         return _Arrival(move, self._laid_out(move.writes, span.start), span)
 
+    def _mostly_passes_through(self, move: Move) -> bool:
+        """As in a scatter, where a rank keeps one block of a message and sends the others on."""
+        homeless = [block for block in move.writes if block not in self._homes]
+        mixed = 0 < len(homeless) < len(move.writes)
+        return mixed and not move.reduces and self._neighbours[homeless[0]] == homeless
+
+    def _receive_and_leave(self, move: Move) -> _Arrival:
+        """Receive into scratch, which becomes the home of every block that has none."""
+        homeless = [block for block in move.writes if block not in self._homes]
+        span = self.scratch.take(self._size(move.writes), max(self._last_step[block] for block in homeless))
+        places = self._laid_out(move.writes, span.start)
+        self._homes = dict(zip(move.writes, places, strict=True)) | self._homes
+        self.emit.receive(move.peer, span)
+        return _Arrival(move, places)
+
     def _settle(self, arrivals: list[_Arrival]) -> None:
         for move, places, borrowed in arrivals:
             homes = self._home_places(move.writes)
@@ -190,14 +208,15 @@ class _Planning:
 
     def _copy(self, blocks: list[int], targets: list[int], sources: list[int]) -> None:
         for target, (source,) in self._stretches(blocks, targets, sources):
-            self.emit.copy(target, source)
+            if target.start != source:
+                self.emit.copy(target, source)
 
     def _values(self, blocks: list[int]) -> list[int]:
         try:
             return [self._value[block] for block in blocks]
         except KeyError as error:
             raise ScheduleError(
-                f"in step {self._step}, rank {self._request.rank} needs block {error}, which it does not hold."
+                f"in step {self._step}, rank {self._request.rank} is stuck: it does not hold block {error}."
             ) from None
 
     def _home_places(self, blocks: list[int]) -> list[int]:

@@ -92,7 +92,7 @@ def lower(schedule: Schedule, size_bytes: int, itemsize: int = 1) -> Program:
 
 
 def _operations(schedule: Schedule) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Each operation's transfer, kind and rank, sorted by rank, step and kind; and where such groups start."""
+    """Each operation's transfer, kind and rank, in groups of one rank and step; and where they start."""
     remote = schedule.source != schedule.target
     messages = np.flatnonzero(remote).astype(np.int32)
     reductions = np.flatnonzero(schedule.reduces).astype(np.int32)

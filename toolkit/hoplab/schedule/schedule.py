@@ -78,7 +78,7 @@ class Schedule:
         return np.repeat(rank, self.chunks), (piece[:, None] * self.chunks + np.arange(self.chunks)).ravel()
 
     def carried(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Every block carried: a `start` array over transfers, and its number at the source and the target."""
+        """Every block carried: a `start` array over transfers, and its number at each end."""
         return (
             ragged.starts(self.run_length)[self.run_start],
             ragged.spans(self.run_block, self.run_length),

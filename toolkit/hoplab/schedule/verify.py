@@ -50,7 +50,7 @@ def _held_blocks(schedule: Schedule) -> int:
 def _refuse_above(limit: int, work: int, schedule: Schedule) -> None:
     if work > limit:
         raise UnsupportedError(
-            f"this {schedule.operation} on {schedule.ranks:,} ranks is too large to verify. Verify it on fewer."
+            f"this {schedule.operation} on {schedule.ranks:,} ranks is too large to verify. Try fewer."
         )
 
 

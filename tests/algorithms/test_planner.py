@@ -1,0 +1,59 @@
+import pickle
+import subprocess
+import sys
+from itertools import product
+
+import pytest
+
+from hoplab.algorithms import registry
+from hoplab.algorithms.planner import RULES, Planner, Rule
+from hoplab.errors import UnsupportedError, UsageError
+from hoplab.schedule.collectives import COLLECTIVES
+from hoplab.topology import resolve
+from tests.schedule.interpreter import check, request
+
+
+def test_auto_names_what_it_chose():
+    short, long = (Planner()(request("allreduce", count=count)) for count in (1024, 1025))
+    assert (short.algorithm, long.algorithm) == ("recursive_doubling", "rabenseifner")
+
+
+def test_auto_always_has_an_answer_that_exists():
+    for rule in RULES:
+        registry.check(rule.operation, rule.algorithm)
+    for operation, ranks, size, shared in product(
+        COLLECTIVES, (1, 2, 9, 1 << 20), (0, 1 << 30), (False, True)
+    ):
+        assert Planner().choose(operation, ranks, size, shared) in registry.names(operation)
+
+
+def test_a_planner_travels_with_its_own_rules():
+    planner = pickle.loads(pickle.dumps(Planner((Rule("bcast", "pipeline:chunks=2", max_ranks=4), *RULES))))
+    assert {plan.algorithm for plan in check(planner, "bcast", "auto", 4)} == {"pipeline:chunks=2"}
+    assert planner.choose("bcast", 5, 8) == "binomial"
+
+
+def test_forwards_on_a_topology_given_by_name_or_as_an_object():
+    for topology in ("ring", resolve("ring", 6)):
+        first, *_ = check(Planner(), "alltoall", "pairwise", 6, topology=topology)
+        assert set(first.instructions["peer"].tolist()) == {0, 1, 5}
+    with pytest.raises(UnsupportedError):
+        Planner()(request("bcast", ranks=6, topology="hypercube"))
+
+
+@pytest.mark.parametrize("mistake", [{"rank": 2}, {"root": 2}, {"count": -1}, {"algorithm": "rng"}])
+def test_refuses_a_wrong_request(mistake):
+    with pytest.raises(UsageError):
+        Planner()(request("bcast", **mistake))
+
+
+def test_planning_loads_nothing_heavy():
+    script = (
+        "import sys; from hoplab.algorithms.planner import Planner, PlanRequest\n"
+        "Planner()(PlanRequest('allreduce', 'auto', 4, 0, 0, 8, 8, False, True, True, 'mesh'))\n"
+        "print(*{'numba', 'scipy', 'networkx', 'pandas'} & set(sys.modules))"
+    )
+    run = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, timeout=120, check=True
+    )
+    assert run.stdout.split() == []
