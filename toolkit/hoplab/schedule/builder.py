@@ -291,6 +291,13 @@ class Step:
                     for halves in ((block, block - offset), (into, into - offset), (count - beyond, beyond))
                 )
         filled = count > 0
+        if filled.all():
+            return (
+                np.full(len(count), count.shape[1], np.int32),
+                block.flatten(),
+                into.flatten(),
+                count.flatten(),
+            )
         return filled.sum(axis=1, dtype=np.int32), block[filled], into[filled], count[filled]
 
     def _path(

@@ -96,7 +96,9 @@ class Layout:
 
     def elements(self, first: np.ndarray, length: np.ndarray | int = 1) -> np.ndarray:
         """The elements in each run of `length` blocks from `first`, which may be a scratch block."""
-        first = first % max(1, self.collective.pieces(self.ranks) * self.chunks)
+        blocks = self.collective.pieces(self.ranks) * self.chunks
+        if first.max(initial=-1) >= blocks:
+            first = first % blocks
         return self._start(first + length) - self._start(first)
 
     def _start(self, block: np.ndarray) -> np.ndarray:

@@ -55,7 +55,6 @@ class Program:
 
 def lower(schedule: Schedule, size_bytes: int, itemsize: int = 1) -> Program:
     """The program of a schedule at one size, in OSU's convention. A message's tag is its step."""
-    amount = schedule.transfer_bytes(size_bytes, itemsize)
     transfer, kind, rank, group_start = _operations(schedule)
     need_first, need_count = _previous_groups(rank, group_start)
     _reduce_after_receiving(schedule, transfer, kind, need_first, need_count)
@@ -74,14 +73,18 @@ def lower(schedule: Schedule, size_bytes: int, itemsize: int = 1) -> Program:
         kind = np.insert(kind, at, Op.COMPUTE)
 
     step = schedule.step[transfer]
-    other_end = (schedule.source + schedule.target)[transfer] - rank
+    peer = (schedule.source + schedule.target)[transfer]
+    peer -= rank
+    peer[kind > int(Op.RECV)] = -1  # Without int(), NumPy would widen every kind to compare it.
+    amount = schedule.transfer_bytes(size_bytes, itemsize)[transfer]
+    amount[kind == int(Op.COMPUTE)] = 0
     path_start, path_nodes = _paths(schedule, transfer, kind)
     return Program(
         rank_start=ragged.starts(np.bincount(rank, minlength=schedule.ranks)),
         kind=kind,
-        peer=np.where(kind <= Op.RECV, other_end, np.int32(-1)),
+        peer=peer,
         tag=step,
-        amount=np.where(kind == Op.COMPUTE, 0, amount[transfer]),
+        amount=amount,
         step=step,
         need_start=ragged.starts(need_count),
         needs=ragged.spans(need_first, need_count),
@@ -94,21 +97,22 @@ def lower(schedule: Schedule, size_bytes: int, itemsize: int = 1) -> Program:
 def _operations(schedule: Schedule) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Each operation's transfer, kind and rank, in groups of one rank and step; and where they start."""
     remote = schedule.source != schedule.target
-    messages = np.flatnonzero(remote).astype(np.int32)
-    reductions = np.flatnonzero(schedule.reduces).astype(np.int32)
-    copies = np.flatnonzero(~remote & ~schedule.reduces).astype(np.int32)
+    index = np.arange(len(schedule), dtype=np.int32)
+    messages, reductions, copies = index[remote], index[schedule.reduces], index[~remote & ~schedule.reduces]
     by_kind = [messages, messages, reductions, copies]
     transfer = np.concatenate(by_kind)
     kind = np.repeat(np.array([Op.SEND, Op.RECV, Op.REDUCE, Op.COPY], np.int8), [len(t) for t in by_kind])
     rank = np.concatenate([schedule.source[messages], schedule.target[transfer[len(messages) :]]])
-    group = rank.astype(np.int64) * schedule.steps + schedule.step[transfer]
+    group = rank.astype(np.min_scalar_type(-schedule.ranks * (schedule.steps + 1)))
+    group *= schedule.steps
+    group += schedule.step[transfer]
     order = np.argsort(group, kind="stable")
     return transfer[order], kind[order], rank[order], ragged.group_starts(group[order])
 
 
 def _previous_groups(rank: np.ndarray, group_start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each operation, the first and the number of those in its rank's last step before."""
-    sizes = np.diff(group_start)
+    sizes = np.diff(group_start).astype(np.int32)
     group_rank = rank[group_start[:-1]]
     previous = np.zeros_like(sizes)
     previous[1:] = sizes[:-1] * (group_rank[1:] == group_rank[:-1])
@@ -118,10 +122,10 @@ def _previous_groups(rank: np.ndarray, group_start: np.ndarray) -> tuple[np.ndar
 def _reduce_after_receiving(
     schedule: Schedule, transfer: np.ndarray, kind: np.ndarray, need_first: np.ndarray, need_count: np.ndarray
 ) -> None:
-    reductions = np.flatnonzero(kind == Op.REDUCE)
+    reductions = np.flatnonzero(kind == int(Op.REDUCE))
     if not len(reductions):
         return
-    receives = np.flatnonzero(kind == Op.RECV)
+    receives = np.flatnonzero(kind == int(Op.RECV))
     receive_of = np.full(len(schedule), -1)
     receive_of[transfer[receives]] = receives
     receive = receive_of[transfer[reductions]]
@@ -139,5 +143,5 @@ def _joins(rank: np.ndarray, group_start: np.ndarray) -> np.ndarray:
 def _paths(schedule: Schedule, transfer: np.ndarray, kind: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if not len(schedule.path_nodes):
         return np.zeros(len(kind) + 1, np.int64), schedule.path_nodes
-    lengths = np.diff(schedule.path_start)[transfer] * (kind == Op.SEND)
+    lengths = np.diff(schedule.path_start)[transfer] * (kind == int(Op.SEND))
     return ragged.starts(lengths), schedule.path_nodes[ragged.spans(schedule.path_start[transfer], lengths)]

@@ -6,8 +6,8 @@ import numpy as np
 def starts(lengths: np.ndarray) -> np.ndarray:
     """The `start` array of lists with these lengths."""
     start = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=start[1:])
-    return start
+    start[1:] = lengths
+    return np.cumsum(start, out=start)
 
 
 def spans(first: np.ndarray, lengths: np.ndarray) -> np.ndarray:
