@@ -1,0 +1,127 @@
+"""hoplab's presence on an engine: it runs calls, and its control thread sleeps until the owner speaks.
+
+The owner calls `join`, `connect` and `execute` through ipyparallel.
+"""
+
+import os
+import pickle
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from functools import partial
+from typing import Any
+
+import cloudpickle
+
+from hoplab.cluster.link import Address, Command, Link, Message, News
+from hoplab.cluster.output import LineForwarder
+from hoplab.errors import StoppedError
+from hoplab.kernels.user import Activity
+from hoplab.kernels.user_failure import Failure
+from hoplab.native import cache
+
+NODE_MODULE = "hoplab.kernels.node"
+INTERRUPT_SIGNAL = signal.SIGUSR1  # ipykernel swaps its own handler of SIGINT in and out.
+
+
+class Agent:
+    def __init__(self, rank: int, planner: Any, address: Address) -> None:
+        self.node = cache.load(NODE_MODULE).Node(rank, planner)
+        self.node.publish = self._publish
+        self.node.announce = self._announce
+        self._rank = rank
+        self._epoch = self._aborted_epoch = 0
+        self._activity = Activity.RUNNING
+        self._streams: list[LineForwarder] = []
+        self._link = Link.dial(address, rank)
+        signal.signal(INTERRUPT_SIGNAL, self._interrupt)
+        threading.Thread(target=self._obey, name="hoplab-control", daemon=True).start()
+
+    def execute(self, epoch: int, size: int, target: str, arguments: bytes) -> bytes | None:
+        self._epoch = epoch
+        result = None
+        # The inner report comes first because leaving waits for the others, whom the owner must abort.
+        with self._forwarding_output(), self._reporting(), self.node.call(epoch, size), self._reporting():
+            module, name = target.split(":")
+            function = getattr(cache.load(module), name)
+            args = pickle.loads(arguments)
+            self._announce(Activity.RUNNING)
+            result = cloudpickle.dumps(function(self.node, *args))
+        self._tell(News.LEFT)
+        return result
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self._activity = Activity.RUNNING
+            self._tell(News.FAILED, Failure.of(error))
+
+    @contextmanager
+    def _forwarding_output(self) -> Iterator[None]:
+        self._streams = [LineForwarder(partial(self._print, name)) for name in ("stdout", "stderr")]
+        with redirect_stdout(self._streams[0]), redirect_stderr(self._streams[1]):
+            yield
+        self._finish_lines()
+
+    def _finish_lines(self) -> None:
+        for stream in self._streams:
+            stream.finish_line()
+
+    def _print(self, stream: str, lines: list[str]) -> None:
+        self._tell(News.OUTPUT, (stream, lines))
+
+    def _publish(self, frame: object) -> None:
+        self._tell(News.FRAME, cloudpickle.dumps(frame))
+
+    def _announce(self, activity: Activity) -> None:
+        """Say what this rank turns to, unless the call has been aborted."""
+        self._activity = activity
+        if self._aborted_epoch == self._epoch:
+            raise StoppedError("the call was stopped.")
+        self._tell(News.ACTIVITY, activity)
+
+    def _tell(self, news: News, body: object = None) -> None:
+        held = signal.pthread_sigmask(signal.SIG_BLOCK, [INTERRUPT_SIGNAL])  # Never half a message.
+        try:
+            self._link.send(Message(news, self._rank, self._epoch, body))
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, held)
+
+    def _interrupt(self, *_: object) -> None:
+        if self._activity is Activity.INTERPRETING and self._aborted_epoch == self._epoch:
+            raise StoppedError("the call was stopped.")
+
+    def _obey(self) -> None:
+        while (order := self._link.receive()) is not None:
+            command, epoch = order
+            if command is Command.INTERRUPT:
+                self._finish_lines()
+                if self._activity is Activity.INTERPRETING:
+                    signal.pthread_kill(threading.main_thread().ident or 0, INTERRUPT_SIGNAL)
+                continue
+            self._link.send(Message(News.STATUS, self._rank, epoch, self.node.status()))
+            if command is Command.ABORT:
+                self._aborted_epoch = epoch
+                self.node.abort(epoch)
+        os._exit(0)  # The owner is gone, and on another host nothing else would end this engine.
+
+
+_agent: Agent
+
+
+def join(rank: int, planner: bytes, address: Address) -> tuple[int, dict[str, Any]]:
+    """Make this engine a rank. Returns its process id and its card."""
+    global _agent
+    _agent = Agent(rank, pickle.loads(planner), address)
+    return os.getpid(), _agent.node.card()
+
+
+def connect(cards: list[dict[str, Any]]) -> None:
+    _agent.node.connect(cards)
+
+
+def execute(epoch: int, size: int, target: str, arguments: bytes) -> bytes | None:
+    return _agent.execute(epoch, size, target, arguments)

@@ -1,0 +1,218 @@
+"""Supervises one call on a crew, from the request until every rank has left it."""
+
+import pickle
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from queue import Empty
+
+import psutil
+
+from hoplab.cluster import agent, verdict
+from hoplab.cluster.crew import OUT_OF_ACTION, Crew, state_of
+from hoplab.cluster.job import Job, Request
+from hoplab.cluster.launch import START_SECONDS
+from hoplab.cluster.link import Command, Message, News
+from hoplab.errors import ClusterError, DeadlockError, HoplabError, KernelError, StoppedError
+from hoplab.kernels.user import Activity
+
+POLL_SECONDS = 0.4  # Each poll wakes a thread beside every rank; two must fit well into 2 s.
+INTERRUPT_SECONDS = 0.25  # Time to notice the abort word, before plain Python is interrupted.
+LAST_WORDS_SECONDS = 0.75  # How long the caller then waits to hear where the ranks were.
+GRACE_SECONDS = 3.0  # For a busy rank to reach its next poll: less than replacing it would take.
+SILENT_POLLS = 25  # With no answer and no CPU used for this long, an engine counts as frozen.
+
+
+class Call:
+    def __init__(self, crew: Crew, job: Job, request: Request) -> None:
+        self._crew = crew
+        self._job = job
+        self._request = request
+        self._inbox = crew.switchboard.inbox
+        self._states = [verdict.RankState() for _ in range(job.ranks)]
+        self._aborted = False
+        self._began: float | None = None  # When the last rank was done with compiling.
+        self._standstill: list[tuple[int, int]] | None = None
+        self._deadlocked = False
+        self._controller_fault: str | None = None
+        self._cpu_seconds: dict[int, float] = {}
+        self._suspended: set[int] = set()  # Process ids, as of the last poll.
+        crew.epoch += 1
+        self._epoch = crew.epoch
+
+    def run(self) -> bool:
+        """Run the call and finish the job. Returns whether the crew is fit for another."""
+        arguments = (self._epoch, self._job.ranks, self._request.target, self._request.arguments)
+        engines = self._crew.engines[: self._job.ranks]
+        futures = [self._crew.apply(engine.id, agent.execute, *arguments) for engine in engines]
+        for rank, future in enumerate(futures):
+            future.add_done_callback(partial(self._note_reply, rank))
+        while not self._settled():
+            deadline = time.monotonic() + POLL_SECONDS
+            self._listen(self._settled, deadline)
+            if time.monotonic() >= deadline:
+                self._poll()
+        if self._all_done() and not any(state.failure for state in self._states):
+            self._job.finish([pickle.loads(future.result()) for future in futures])
+            return True
+        return self._abort()
+
+    def _note_reply(self, rank: int, future: object) -> None:
+        self._inbox.put(Message(News.REPLIED, rank, self._epoch))
+
+    def _all_done(self) -> bool:
+        return all(state.done for state in self._states)
+
+    def _broken(self) -> bool:
+        return bool(self._controller_fault) or any(state.lost for state in self._states)
+
+    def _overdue(self) -> bool:
+        timeout = self._request.timeout
+        return timeout is not None and self._began is not None and time.monotonic() - self._began > timeout
+
+    def _settled(self) -> bool:
+        failed = any(state.failure for state in self._states)
+        ended = self._job.halted or self._deadlocked or self._overdue()
+        return bool(failed or ended or self._broken() or self._all_done())
+
+    def _listen(self, enough: Callable[[], bool], deadline: float) -> None:
+        while not enough() and (seconds := deadline - time.monotonic()) > 0:
+            with suppress(Empty):
+                self._hear(self._inbox.get(timeout=seconds))
+
+    def _hear(self, message: Message) -> None:
+        news, rank, epoch, body = message
+        if rank >= len(self._states) or (epoch != self._epoch and news is not News.GONE):
+            return
+        state = self._states[rank]
+        match news:
+            case News.OUTPUT:
+                self._job.show_output(rank, *body)
+            case News.FRAME:
+                self._job.show_frame(rank, pickle.loads(body))
+            case News.STATUS:
+                self._hear_status(state, body if body["epoch"] == self._epoch else None)
+            case News.ACTIVITY:
+                state.activity = body
+                preparing = any(each.activity.prepares for each in self._states)
+                self._began = None if preparing else self._began or time.monotonic()
+                if not preparing:
+                    self._job.report("")
+            case News.FAILED:
+                state.failure = state.failure or body
+            case News.LEFT:
+                state.left = True
+            case News.REPLIED:
+                state.replied = True
+            case News.GONE:
+                state.lost = "died"
+
+    def _hear_status(self, state: verdict.RankState, status: dict[str, object] | None) -> None:
+        state.status, state.unanswered = status, 0
+        if not self._aborted and not any(each.unanswered for each in self._states):
+            before, self._standstill = self._standstill, verdict.standstill(self._states)
+            self._deadlocked = before is not None and before == self._standstill
+
+    def _poll(self) -> None:
+        if any(state.activity.prepares for state in self._states):
+            self._job.report("Compiling kernels")
+        self._check_processes()
+        if not any(state.unanswered for state in self._states):
+            self._order(Command.STATUS)
+            for state in self._states:
+                state.unanswered = 1
+        else:
+            for state in self._states:
+                state.unanswered += bool(state.unanswered)
+
+    def _check_processes(self) -> None:
+        suspended_before, self._suspended = self._suspended, set()
+
+        def frozen(process: psutil.Process) -> bool:
+            if state_of(process) == psutil.STATUS_STOPPED:
+                self._suspended.add(process.pid)
+            return process.pid in self._suspended & suspended_before
+
+        controller = self._crew.launch.controller
+        if state_of(controller) in OUT_OF_ACTION - {psutil.STATUS_STOPPED}:
+            self._controller_fault = "died"
+        elif frozen(controller):
+            self._controller_fault = "is frozen"
+        for state, engine in zip(self._states, self._crew.engines, strict=False):
+            process = self._crew.launch.process(engine.pid)
+            if state.unanswered and process and (frozen(process) or self._idle_and_silent(state, process)):
+                state.lost = "is frozen"
+
+    def _idle_and_silent(self, state: verdict.RankState, process: psutil.Process) -> bool:
+        """Silence alone proves nothing: a long call into C may be holding the GIL."""
+        if state.unanswered % SILENT_POLLS != 1:
+            return False
+        with suppress(psutil.NoSuchProcess):
+            before = self._cpu_seconds.get(process.pid)
+            self._cpu_seconds[process.pid] = sum(process.cpu_times()[:2])
+            return state.unanswered > 1 and self._cpu_seconds[process.pid] == before
+        return False
+
+    def _order(self, command: Command) -> None:
+        for rank in range(len(self._states)):
+            self._crew.switchboard.links[rank].send((command, self._epoch))
+
+    def _abort(self) -> bool:
+        """Tell the caller quickly; then give slow ranks a while longer, which saves replacing them."""
+
+        def all_left() -> bool:
+            return all(state.left or state.lost for state in self._states)
+
+        def decided() -> bool:
+            return self._all_done() or self._broken()
+
+        self._aborted, start = True, time.monotonic()
+        self._order(Command.ABORT)
+        self._listen(all_left, start + INTERRUPT_SECONDS)
+        self._order(Command.INTERRUPT)
+        self._listen(all_left, start + INTERRUPT_SECONDS + LAST_WORDS_SECONDS)
+        self._job.finish(self._error())
+        self._listen(decided, start + GRACE_SECONDS)
+        # hoplab's own modules do finish compiling, and new engines would have to begin again.
+        while not decided() and self._only_loading() and time.monotonic() < start + START_SECONDS:
+            self._check_processes()
+            self._listen(decided, time.monotonic() + POLL_SECONDS)
+        return self._all_done() and not self._broken()
+
+    def _only_loading(self) -> bool:
+        return all(state.left or state.activity is Activity.LOADING for state in self._states)
+
+    def _error(self) -> HoplabError:
+        states, cells = self._states, self._request.cells
+
+        def explained(headline: str, told: list[int]) -> str:
+            return "\n".join([headline, *verdict.whereabouts(states, cells, told)])
+
+        if self._broken() and not self._job.halted:
+            lost = [rank for rank, state in enumerate(states) if state.lost][:1]
+            return ClusterError(explained(self._loss(lost), lost) + "\nThe engines are being replaced.")
+        if verdict.culprits(states):
+            return KernelError(verdict.blame(states, cells))
+        if self._deadlocked:
+            headline = "deadlock: every unfinished rank is waiting, and no message is on its way."
+            return DeadlockError(explained(headline, []))
+        if self._overdue() and not self._job.halted:
+            return StoppedError(
+                explained(f"timed out: the timeout of {self._request.timeout:g} s ran out.", [])
+            )
+        return StoppedError(explained(f"{self._job.halted or 'stopped'}.", []))
+
+    def _loss(self, lost: list[int]) -> str:
+        launch = self._crew.launch
+        if lost:
+            who, pid = f"the engine of rank {lost[0]}", self._crew.engines[lost[0]].pid
+            what = self._states[lost[0]].lost
+        else:
+            who, pid, what = "the controller", launch.controller.pid, self._controller_fault
+        deadline = time.monotonic() + INTERRUPT_SECONDS
+        while what == "died" and time.monotonic() < deadline:  # Its socket closes before it is reaped.
+            if ending := launch.endings().get(pid):
+                return f"{who} died: it {ending}"
+            time.sleep(0.01)
+        return f"{who} {what}."

@@ -1,0 +1,183 @@
+"""The processes of one cluster, started by ipyparallel's launchers in a private profile folder."""
+
+import json
+import logging
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import psutil
+from ipyparallel.cluster.launcher import LocalControllerLauncher, LocalEngineSetLauncher
+from tornado.ioloop import IOLoop
+
+import hoplab
+from hoplab.cluster import sweeper
+from hoplab.errors import ClusterError
+from hoplab.native import cache
+
+LOOPBACK = "127.0.0.1"
+START_SECONDS = 300  # Covers compiling the core on a slow, busy machine. A death is seen at once anyway.
+LOG_LINES = 20  # Enough for a traceback's end.
+
+CONTROLLER_ARGS = [
+    f"--ip={LOOPBACK}",
+    f"--location={LOOPBACK}",
+    "--log-level=ERROR",
+    "--nodb",
+    "--usethreads",
+    "--IPController.broadcast_scheduler_depth=0",
+    f"--IPController.registration_timeout={START_SECONDS}",
+    # An engine joins on its first heartbeat, but every beat also disturbs a timed batch.
+    "--HeartMonitor.period=500",
+    # The control link judges life and death: a busy machine or a closed laptop must not cost an engine.
+    "--HeartMonitor.max_heartmonitor_misses=1000000000",
+]
+ENGINE_ARGS = [
+    "--log-level=ERROR",
+    "--IPEngine.enable_nanny=False",
+    "--IPEngine.max_heartbeat_misses=0",
+    f"--IPEngine.timeout={START_SECONDS}",
+    f"--IPEngine.wait_for_url_file={START_SECONDS}",
+    "--HistoryManager.enabled=False",
+]
+# A rank has one core: a library's own threads would take those of the other ranks.
+THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+
+_SILENT = logging.Logger(__name__, logging.CRITICAL)  # Launchers' words go into errors instead.
+
+
+class Launch:
+    """A controller and its engines. One thread uses it; any thread may `kill` it."""
+
+    def __init__(self) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="hoplab-"))
+        self._engine_file = self.folder / "engine.json"
+        self._loop = IOLoop(make_current=False)
+        self._launchers: list[Any] = []  # One for each process, the controller's first.
+        self._lock = threading.Lock()
+        self._killed = False
+        self._sweeper = subprocess.Popen(
+            [sys.executable, "-P", sweeper.__file__, str(os.getpid()), str(self.folder)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            start_new_session=True,  # Jupyter kills a kernel's whole process group.
+        )
+
+    def start_controller(self) -> None:
+        self._start(LocalControllerLauncher(controller_args=CONTROLLER_ARGS, **self._settings()))
+
+    def start_engines(self, count: int) -> None:
+        """Start more engines. They boot at once, and register after `admit_engines`."""
+        engines = LocalEngineSetLauncher(
+            engine_cmd=[sys.executable, "-m", "hoplab.cluster.boot"],
+            engine_args=[*ENGINE_ARGS, f"--file={self._engine_file}"],
+            engine_set_id=str(len(self._launchers)),
+            delay=0,
+            **self._settings(),
+        )
+        self._start(engines, count)
+
+    def connection(self, kind: str) -> dict[str, Any] | None:
+        """How a "client" or an "engine" reaches the controller, once that has written it down."""
+        try:
+            return json.loads(Path(self._launchers[0].connection_files[kind]).read_text())
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def admit_engines(self, connection: dict[str, Any]) -> None:
+        """Let engines register. A client that is still connecting would miss the news of them."""
+        draft = self._engine_file.with_suffix(".draft")
+        draft.write_text(json.dumps(connection))
+        draft.replace(self._engine_file)
+
+    def process(self, pid: int) -> psutil.Process | None:
+        return next((each.process for each in self._launchers if each.pid == pid), None)
+
+    @property
+    def controller(self) -> psutil.Process:
+        return self._launchers[0].process
+
+    def endings(self) -> dict[int, str]:
+        """For the id of each process that has ended: how it did, and its last words."""
+        self._loop.run_sync(lambda: None)  # Launchers hear of an exit through their event loop.
+        return {each.pid: _ending(each) for each in self._launchers if each.stop_data}
+
+    def kill(self) -> None:
+        with self._lock:
+            if not self._killed:
+                self._killed = True
+                sweeper.sweep([each.process for each in self._launchers], str(self.folder))
+                with self._sweeper:
+                    self._sweeper.kill()
+
+    def close(self) -> None:
+        self.kill()
+        self._loop.close()
+
+    def _settings(self) -> dict[str, Any]:
+        folder = str(self.folder)
+        environment = _environment() | {"IPYTHONDIR": folder}  # The user's start-up files stay out.
+        return {"work_dir": folder, "profile_dir": folder, "environment": environment, "log": _SILENT}
+
+    def _start(self, launcher: Any, *args: int) -> None:
+        async def start() -> None:
+            launcher.start(*args)
+
+        with self._lock:
+            if self._killed:
+                raise ClusterError("the engines were shut down while they were starting.")
+            try:
+                self._loop.run_sync(start)
+            except OSError as error:
+                raise ClusterError(f"could not start {launcher.name}: {error}") from error
+            finally:
+                parts = getattr(launcher, "launchers", {"": launcher}).values()
+                for part in (part for part in parts if part.process is not None):
+                    self._launchers.append(part)
+                    with suppress(BrokenPipeError):
+                        assert self._sweeper.stdin is not None
+                        self._sweeper.stdin.write(b"%d\n" % part.pid)
+
+
+def _environment() -> dict[str, str]:
+    paths = [Path(each).absolute() for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
+    source_root = Path(hoplab.__file__).parents[1]
+    if source_root.name not in ("site-packages", "dist-packages"):
+        paths.insert(0, source_root)  # Engines must import this very hoplab, however it was found.
+    environment = dict.fromkeys(THREAD_LIMITS, "1")
+    environment |= {"PYTHONPATH": os.pathsep.join(map(str, paths)), "IPP_CONNECTION_INFO": ""}
+    if folder := os.environ.get("HOPLAB_CACHE"):
+        environment["HOPLAB_CACHE"] = str(Path(folder).absolute())
+    if _lacks_bytecode("numba"):
+        # Parsing the libraries anew would triple the time to start, so keep bytecode in our own cache.
+        environment |= {"PYTHONPYCACHEPREFIX": str(cache.root() / "bytecode"), "PYTHONDONTWRITEBYTECODE": ""}
+    return environment
+
+
+def _lacks_bytecode(package: str) -> bool:
+    """Whether a package was installed without bytecode, and importing it will not leave any."""
+    spec = find_spec(package)
+    if spec is None or not spec.cached or not spec.origin or Path(spec.cached).exists():
+        return False
+    return sys.dont_write_bytecode or not os.access(Path(spec.origin).parent, os.W_OK)
+
+
+def _ending(launcher: Any) -> str:
+    code = launcher.stop_data["exit_code"]
+    if code is None:
+        how = "ended"
+    elif code < 0:
+        how = f"was killed by {signal.Signals(-code).name}"
+    else:
+        how = f"exited with status {int(code)}"
+    lines = launcher.get_output().partition("\nExtension modules:")[0].strip().splitlines()[-LOG_LINES:]
+    return "\n    ".join([f"{how}. Its last words:", *lines]) if lines else f"{how}."

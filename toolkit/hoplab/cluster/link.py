@@ -1,0 +1,142 @@
+"""The control link between a cluster's owner and each engine, which stays open while a kernel runs.
+
+It is a TCP connection that the engine dials, so it works from any host. Both ends prove the cluster's
+secret before anything is unpickled. A write is with the operating system when it returns, so what a rank
+printed survives its crash; and the end of the connection tells either side at once that the other died.
+"""
+
+import secrets
+import socket
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum, auto
+from multiprocessing import AuthenticationError
+from multiprocessing.connection import Connection, answer_challenge, deliver_challenge
+from queue import SimpleQueue
+from typing import Any, NamedTuple
+
+PROOF_SECONDS = 30.0  # Then a silent stranger is dropped. An engine on a swamped machine needs a few.
+
+
+class Command(Enum):
+    """From the owner to an engine's control thread."""
+
+    STATUS = auto()
+    ABORT = auto()  # Answered with the status from just before.
+    INTERRUPT = auto()  # For plain Python, which does not poll.
+
+
+class News(Enum):
+    """From an engine to the owner."""
+
+    STATUS = auto()
+    ACTIVITY = auto()
+    OUTPUT = auto()
+    FRAME = auto()
+    FAILED = auto()
+    LEFT = auto()  # The last news of a call.
+    REPLIED = auto()  # The owner's note to itself: ipyparallel has delivered the result.
+    GONE = auto()  # Likewise: the connection has ended.
+    WAKE = auto()  # Likewise: the caller wants the call ended.
+
+
+class Message(NamedTuple):
+    news: News
+    rank: int
+    epoch: int = 0
+    body: Any = None
+
+
+@dataclass(frozen=True, repr=False)
+class Address:
+    host: str
+    port: int
+    secret: bytes
+
+
+class Link:
+    """One end of a connection. Any thread may send."""
+
+    def __init__(self, stream: socket.socket) -> None:
+        stream.setblocking(True)
+        stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        self._stream = stream
+        self._connection = Connection(stream.dup().detach())
+        self._sending = threading.Lock()
+
+    @classmethod
+    def dial(cls, address: Address, rank: int) -> "Link":
+        link = cls(socket.create_connection((address.host, address.port), PROOF_SECONDS))
+        answer_challenge(link._connection, address.secret)
+        deliver_challenge(link._connection, address.secret)
+        link.send(rank)
+        return link
+
+    def admit(self, secret: bytes) -> int | None:
+        """The rank that dialled, or None for a stranger."""
+        patience = threading.Timer(PROOF_SECONDS, self.hang_up)
+        patience.daemon = True
+        patience.start()
+        try:
+            deliver_challenge(self._connection, secret)
+            answer_challenge(self._connection, secret)
+            return self.receive()
+        except (AuthenticationError, AssertionError, EOFError, OSError):
+            return None
+        finally:
+            patience.cancel()
+
+    def send(self, item: object) -> None:
+        """Send, unless the other end is gone, which `receive` reports."""
+        with self._sending, suppress(OSError):
+            self._connection.send(item)
+
+    def receive(self) -> Any:
+        """The next item, or None once the other end is gone."""
+        try:
+            return self._connection.recv()
+        except (EOFError, OSError):
+            return None
+
+    def hang_up(self) -> None:
+        with suppress(OSError):
+            self._stream.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        with self._sending:
+            self._connection.close()
+            self._stream.close()
+
+
+class Switchboard:
+    """The owner's end of all links. What engines say lands in `inbox`."""
+
+    def __init__(self, host: str) -> None:
+        self._listener = socket.create_server((host, 0))
+        self._listener.setblocking(False)
+        self.address = Address(host, self._listener.getsockname()[1], secrets.token_bytes(32))
+        self.inbox: SimpleQueue[Message] = SimpleQueue()
+        self.links: dict[int, Link] = {}
+
+    def answer(self) -> None:
+        """Take the connections that are waiting. Each proves itself on its own thread."""
+        with suppress(BlockingIOError, ConnectionAbortedError):
+            while True:
+                link = Link(self._listener.accept()[0])
+                threading.Thread(target=self._listen, args=(link,), name="hoplab-link", daemon=True).start()
+
+    def close(self) -> None:
+        self._listener.close()
+        for link in list(self.links.values()):
+            link.hang_up()
+
+    def _listen(self, link: Link) -> None:
+        rank = link.admit(self.address.secret)
+        if rank is not None:
+            self.links[rank] = link
+            while (message := link.receive()) is not None:
+                self.inbox.put(message)
+            self.inbox.put(Message(News.GONE, rank))
+        link.close()

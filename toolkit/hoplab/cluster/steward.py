@@ -1,0 +1,118 @@
+"""The thread that owns a pool's engines: it starts them, runs jobs in turn, and replaces them."""
+
+import os
+import threading
+from contextlib import suppress
+from functools import partial
+from queue import SimpleQueue
+from typing import TYPE_CHECKING
+
+from hoplab.cluster.job import Job
+from hoplab.cluster.link import Message, News
+from hoplab.errors import UsageError
+
+if TYPE_CHECKING:
+    from hoplab.cluster.crew import Crew
+
+CLOSE_SECONDS = 5.0  # For the thread to close its sockets. The processes are dead by then in any case.
+
+
+class Steward:
+    def __init__(self, planner: object) -> None:
+        self._planner = planner
+        self._owner = os.getpid()
+        self._jobs: SimpleQueue[Job | None] = SimpleQueue()
+        self._unfinished: list[Job] = []
+        self._thread = threading.Thread(target=self._work, name="hoplab-steward", daemon=True)
+        self._lock = threading.RLock()
+        self._closed = False
+        self._size = 0  # The most ranks that have been up, which a replacement restores.
+        self.crew: Crew | None = None
+
+    def check_open(self) -> None:
+        if self._closed:
+            raise UsageError("this Lab is closed. Make a new one with hoplab.Lab().")
+        if os.getpid() != self._owner:
+            raise UsageError("this Lab belongs to the parent process. Make a new one with hoplab.Lab().")
+
+    def submit(self, job: Job) -> None:
+        with self._lock:
+            self.check_open()
+            if self._thread.ident is None:
+                self._thread.start()
+            self._unfinished.append(job)
+            self._jobs.put(job)
+
+    def close(self) -> None:
+        if os.getpid() != self._owner:
+            return  # A fork that exits must leave its parent's engines alone.
+        with self._lock:
+            self._closed = True
+            for job in self._unfinished:
+                job.halt("stopped by closing the Lab")
+            self._jobs.put(None)
+            crew = self.crew
+        if self._thread.is_alive() and self._thread is not threading.current_thread():
+            if crew:
+                crew.launch.kill()
+            self._thread.join(CLOSE_SECONDS)
+
+    def _work(self) -> None:
+        while job := self._jobs.get():
+            try:
+                self._serve(job)
+            except Exception as error:
+                self._dismiss()
+                job.finish(error)
+            with self._lock:
+                self._unfinished.remove(job)
+            del job  # Its callbacks may be all that keeps the pool from being collected, and so closed.
+        self._dismiss()
+
+    def _serve(self, job: Job) -> None:
+        if job.halted:
+            return
+        if self.crew is None:
+            self._report("Starting engines")
+        from hoplab.cluster.call import (
+            Call,
+        )  # Importing ipyparallel takes a second: not on the caller's time.
+
+        crew = self._muster(job.ranks)
+        if job.request is None:
+            job.finish(None)
+            return
+        job.wake = partial(crew.switchboard.inbox.put, Message(News.WAKE, rank=0))
+        if job.halted:
+            job.finish(job.too_early())
+        elif Call(crew, job, job.request).run():
+            crew.forget_results()
+        else:
+            self._dismiss()
+            with suppress(UsageError):
+                self.submit(Job(self._size))
+
+    def _muster(self, ranks: int) -> "Crew":
+        from hoplab.cluster.crew import Crew
+
+        if self.crew and not self.crew.is_whole():
+            self._dismiss()
+        with self._lock:
+            self.check_open()
+            crew = self.crew = self.crew or Crew(self._planner)
+        wanted = max(ranks, self._size)
+        if len(crew.engines) < wanted:
+            crew.grow(wanted, self._report)
+            self._size = wanted
+        return crew
+
+    def _report(self, progress: str) -> None:
+        """Everyone in the queue is waiting for these engines, whoever asked first."""
+        with self._lock:
+            for job in self._unfinished:
+                job.report(progress)
+
+    def _dismiss(self) -> None:
+        crew, self.crew = self.crew, None
+        if crew:
+            crew.close()

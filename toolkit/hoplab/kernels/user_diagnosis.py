@@ -1,0 +1,47 @@
+"""Boils numba's account of a failed compilation down to the cause and the user's line."""
+
+import re
+from pathlib import Path
+from types import CodeType
+
+from hoplab.kernels.user_failure import CompileError, Place, is_user_file
+
+MAX_CAUSE_CHARACTERS = 400  # A few lines; the names of types can run to pages.
+REMEDY = "Kernels take numba's subset of Python. Without @kernel, the function runs as plain Python."
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_PLACE = re.compile(r'^\s*(?:During: .* at (.+) \((\d+)\)|File "(.+)", line (\d+):)$', re.MULTILINE)
+_REFUSAL = re.compile(r"raised a specific error:\n\s*\w+Error: (?!Failed in nopython)(.+)")
+_REWORDINGS = {
+    r"NameError: (name '\w+' is not defined)": r"\1",
+    r"Untyped global name ('\w+'): Cannot .* <class '(.+?)'>.*": r"compiled code cannot use \1, a \2",
+    r"Cannot unify (.+) and (.+) for '(\w+)[.\d]*', defined at .*": r"'\3' cannot be both \1 and \2",
+    r"Invalid use of BoundFunction\(.*?'(\w+)'\) for .* with parameters (.*)": r"\1 cannot take \2",
+    r" at 0x[0-9a-f]+|\bk[0-9a-f]{24}_\w+\.": "",
+}
+
+
+def diagnose(kernel: CodeType, error: Exception) -> CompileError:
+    text = _COLOUR.sub("", str(error))
+    places: dict[tuple[str, int], Place] = {}
+    for match in reversed(list(_PLACE.finditer(text))):  # numba names the innermost first.
+        filename, line = match[1] or match[3], int(match[2] or match[4])
+        if filename != "unknown location" and line and is_user_file(str(Path(filename).resolve())):
+            # numba names a place twice, once relative to the working folder.
+            places.setdefault((Path(filename).name, line), Place(filename, line, ""))
+    fallback = Place(kernel.co_filename, kernel.co_firstlineno, "")
+    message = f"the kernel {kernel.co_name} does not compile: {_cause(text) or type(error).__name__}."
+    return CompileError(f"{message}\n{REMEDY}", list(places.values()) or [fallback])
+
+
+def _cause(text: str) -> str:
+    lines = [line.strip() for line in text.splitlines()]
+    lines = [line for line in lines if line and not line.startswith("Failed in nopython mode")] or [""]
+    cause = lines[0]
+    if lines[1:] and lines[1].startswith(">>> "):
+        cause = f"these types do not fit: {lines[1].removeprefix('>>> ')}"
+    for pattern, wording in _REWORDINGS.items():
+        cause = re.sub(pattern, wording, cause)
+    if refusal := _REFUSAL.search(text):
+        cause += f". {refusal[1]}"
+    return cause.rstrip(".") if len(cause) <= MAX_CAUSE_CHARACTERS else f"{cause[:MAX_CAUSE_CHARACTERS]}…"

@@ -1,0 +1,121 @@
+"""Runs a shipped kernel or plain function on one rank."""
+
+import hashlib
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from functools import lru_cache
+from typing import Any
+
+from numba import typeof
+from numba.core.errors import NumbaPendingDeprecationWarning
+
+from hoplab.apis.registry import APIS
+from hoplab.errors import StoppedError, UsageError
+from hoplab.kernels.user import Activity
+from hoplab.kernels.user_diagnosis import diagnose
+from hoplab.kernels.user_failure import is_user_file
+from hoplab.kernels.user_link import Linker
+from hoplab.kernels.user_lowering import take_trail
+from hoplab.kernels.user_pickle import Code, Shipment, dump_result, load
+from hoplab.native import cache
+from hoplab.native.jit import Store
+
+KEPT_KERNELS = 8  # Each holds its global arrays; the disk has the older ones.
+
+# A kernel's machine code holds parts of these modules.
+_CORE = [__name__, "hoplab.kernels.node", *(api.module for api in APIS.values())]
+_CORE_FINGERPRINT = "".join(map(cache.fingerprint, filter(None, map(cache.source_of, _CORE))))
+
+
+def run(node: Any, shipment: Shipment) -> bytes:
+    node.announce(Activity.LOADING)
+    handle = node.api(shipment.api or "comm")
+    node.announce(Activity.COMPILING)
+    with _like_the_owner(shipment):
+        if shipment.api:
+            function, args = _prepare_kernel(node, shipment, handle)
+        else:
+            code, _ = _unpack(shipment.code)  # Anew each time, because Python may change its globals.
+            function, args = code[0], (handle, *load(shipment.arguments, code))
+        take_trail()
+        node.announce(Activity.RUNNING if shipment.api else Activity.INTERPRETING)
+        try:
+            result = function(*args)
+        except BaseException as error:
+            vars(error)["places"] = take_trail()
+            raise
+        finally:
+            with suppress(StoppedError):
+                node.announce(Activity.RUNNING)
+        return dump_result(result, shipment.code.class_names)
+
+
+def _unpack(code: Code) -> tuple[list[Any], Linker]:
+    key = hashlib.sha256(f"{_CORE_FINGERPRINT}{code.libraries}".encode() + code.pickled).hexdigest()[:24]
+    functions, compiled = load(code.pickled, {})
+    # From disk, a class or a function in a signature comes back as a look-alike, which is another type.
+    storable = len(functions) == 1 and not code.class_names
+    linker = Linker(key, cache.root() / f"kernel-{key}" if storable else None)
+    for serial, each in enumerate(compiled):
+        each.serial, each.link = serial, linker.link
+    return functions, linker
+
+
+_unpack_kernel = lru_cache(KEPT_KERNELS)(_unpack)
+
+
+def _prepare_kernel(node: Any, shipment: Shipment, handle: Any) -> tuple[Any, tuple[Any, ...]]:
+    code, linker = _unpack_kernel(shipment.code)
+    arguments = load(shipment.arguments, code)
+    with _diagnosed(code[0].py_func), warnings.catch_warnings():
+        warnings.simplefilter("ignore", NumbaPendingDeprecationWarning)  # A list is a fine argument.
+        dispatcher, args = linker.link(code[0]), (handle, *map(linker.link, arguments))
+        _, types = dispatcher.fold_argument_types([_type_of(*each) for each in enumerate(args)], {})
+        store = dispatcher._cache
+        with store.turn(tuple(types)) if isinstance(store, Store) else nullcontext():
+            node.announce(Activity.COMPILING)  # Ends here if the rank before found an error.
+            dispatcher.compile(tuple(types))
+    return dispatcher, args
+
+
+@contextmanager
+def _diagnosed(function: Any) -> Iterator[None]:
+    try:
+        yield
+    except (StoppedError, UsageError):
+        raise
+    except Exception as error:
+        raise diagnose(function.__code__, error) from None
+
+
+def _type_of(position: int, value: object) -> Any:
+    try:
+        return typeof(value)
+    except Exception:
+        raise UsageError(
+            f"a kernel cannot take argument {position}, this {type(value).__name__}. "
+            "Pass numbers, strings, NumPy arrays or tuples of them."
+        ) from None
+
+
+@contextmanager
+def _like_the_owner(shipment: Shipment) -> Iterator[None]:
+    """Relative paths and imports mean what they do in the notebook, and no user's module outlasts a call."""
+    path, modules, sparing = list(sys.path), set(sys.modules), sys.dont_write_bytecode
+    sys.path += [entry for entry in shipment.path if entry not in path]
+    sys.dont_write_bytecode = True  # Bytecode misses an edit of the same length within a second.
+    importlib.invalidate_caches()
+    with suppress(OSError):  # Another host may lack the folder.
+        os.chdir(shipment.folder)
+    try:
+        yield
+    finally:
+        sys.path[:], sys.dont_write_bytecode = path, sparing
+        for name in set(sys.modules) - modules:
+            filename = getattr(sys.modules[name], "__file__", None) or ""
+            if filename.endswith(".py") and is_user_file(filename):
+                del sys.modules[name]

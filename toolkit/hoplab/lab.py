@@ -1,0 +1,148 @@
+"""Lab: the user's handle on a cluster of engines and the runs on it."""
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Self
+
+from hoplab.algorithms.planner import Planner
+from hoplab.cluster.pool import Pool, check_ranks
+from hoplab.errors import UsageError
+from hoplab.kernels.user import Kernel
+from hoplab.kernels.user_pickle import Packer
+
+if TYPE_CHECKING:
+    from hoplab.study.results import Results
+    from hoplab.study.run import Run
+    from hoplab.study.study import Study
+
+
+class Lab:
+    """A cluster of ipyparallel engines, one for each rank, kept warm between studies and calls.
+
+    Engines start on first need, or on entering a `with` block. More start when a study or a call needs
+    them. They end with `close`, or at the latest with this process.
+    """
+
+    def __init__(self, ranks: int = 2) -> None:
+        self._ranks = check_ranks(ranks)
+        self._planner = Planner()
+        self._pool = Pool(self._planner)
+
+    @property
+    def ranks(self) -> int:
+        """How many ranks a call or a measured point gets, unless it names its own number."""
+        return self._ranks
+
+    def start(self, study: "Study") -> "Run":
+        """Begin a study in the background, and return the handle to watch, stop or wait for it."""
+        from hoplab.study.run import Run  # With pandas, which a Lab that only calls kernels can spare.
+
+        return Run(study, self._pool, self._planner, self._ranks)
+
+    def run(self, study: "Study", *, progress: bool = True) -> "Results":
+        """Run a study to its end, showing a progress bar. Ctrl-C stops it and keeps the finished points."""
+        return self.start(study).wait(progress=progress)
+
+    def call(
+        self,
+        function: Callable[..., Any],
+        *args: object,
+        timeout: float | None = None,
+        ranks: int | None = None,
+    ) -> list[Any]:
+        """Run `function(comm, *args)` on every rank, and return their results in rank order.
+
+        A function under `@kernel` is compiled; any other runs as plain Python. What ranks print is shown
+        here. `timeout` is in seconds, and leaves out the time to start engines and to compile.
+        A fault raises KernelError, DeadlockError, StoppedError or ClusterError, and leaves the Lab usable.
+        """
+        _check_arguments(function, args)
+        packer = Packer()
+        shipment = packer.pack(function, args)
+        with _status_line() as show:
+            results = self._pool.run(
+                "hoplab.kernels.user_run:run",
+                shipment,
+                ranks=self._ranks if ranks is None else ranks,
+                timeout=timeout,
+                on_progress=show,
+                cells=packer.cells,
+            )
+        return [packer.unpack(result) for result in results]
+
+    def close(self) -> None:
+        """Stop what is running and end the engines."""
+        self._pool.close()
+
+    def __enter__(self) -> Self:
+        try:
+            with _status_line() as show:
+                self._pool.ensure(self._ranks, on_progress=show)
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Lab of {self._ranks} rank{'s' * (self._ranks != 1)}; engines up: {self._pool.ranks}>"
+
+
+def run(study: "Study", *, progress: bool = True) -> "Results":
+    """Run a study on a Lab of its own, whose engines start only if a point is measured."""
+    lab = Lab()
+    try:
+        return lab.run(study, progress=progress)
+    finally:
+        lab.close()
+
+
+def _check_arguments(function: Callable[..., Any], args: tuple[object, ...]) -> None:
+    if not callable(function):
+        raise UsageError(f"lab.call needs a kernel or a function, not {function!r}. Write lab.call(f, x).")
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # Some built-ins have none.
+        return
+    try:
+        signature.bind(None, *args)
+    except TypeError as error:
+        first = function.api if isinstance(function, Kernel) else "comm"
+        raise UsageError(
+            f"cannot call {getattr(function, '__name__', function)}{signature}: {error}. "
+            f"Each rank passes its {first} first, then the arguments of lab.call."
+        ) from None
+
+
+@contextmanager
+def _status_line() -> Iterator[Callable[[str], None]]:
+    """Shows what is taking time. In a notebook or a terminal it is one line, which goes away again."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    handle, shown = None, ""
+
+    def show(text: str) -> None:
+        nonlocal handle, shown
+        if text == shown:
+            return
+        if hasattr(shell, "kernel"):
+            from IPython.display import display
+
+            bundle = {"text/plain": f"{text}…"} if text else {}
+            if handle:
+                handle.update(bundle, raw=True)
+            else:
+                handle = display(bundle, raw=True, display_id=True)
+        elif sys.stderr.isatty():
+            print(f"\r\x1b[K{text and f'{text}…'}", end="", file=sys.stderr, flush=True)
+        elif text:
+            print(f"hoplab: {text}", file=sys.stderr, flush=True)
+        shown = text
+
+    try:
+        yield show
+    finally:
+        show("")
