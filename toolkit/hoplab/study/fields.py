@@ -7,7 +7,7 @@ from hoplab import topology
 from hoplab.apis.registry import APIS
 from hoplab.errors import UsageError
 from hoplab.kernels.cases import BUFFERS, OPERATIONS
-from hoplab.predict import networks
+from hoplab.predict import CONTENTIONS, networks
 from hoplab.specs import Spec
 from hoplab.study.values import ALL, Reader, is_all, items, one_of, whole
 from hoplab.topology.sizing import MAX_RANKS
@@ -15,7 +15,6 @@ from hoplab.units import format_size, parse_sizes
 
 AUTO = "auto"
 ORIGINS = ("measured", "simulated", "modelled")
-CONTENTIONS = ("none", "shared", "exclusive")
 REDUCTIONS = ("sum", "prod", "min", "max", "band", "bor", "bxor")
 DTYPES = ("float32", "float64", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
 LARGEST_SIZE = 1 << 40  # Times the ranks, a count of bytes must still fit 64 bits.

@@ -10,6 +10,7 @@ from hoplab import predict
 from hoplab.algorithms import registry as algorithms
 from hoplab.errors import DeadlockError, ScheduleError, UnsupportedError, UsageError
 from hoplab.predict import networks
+from hoplab.schedule.cost import Cost
 from hoplab.schedule.program import Op, Program, lower
 from hoplab.schedule.schedule import Schedule
 from hoplab.schedule.verify import verify
@@ -64,7 +65,7 @@ class Predictor:
             algorithm = self._planner.choose(operation, ranks, size, shared=False)
         if point["origin"] == "modelled":
             cost = algorithms.cost(operation, algorithm, ranks, size)
-            time_us = predict.model_time_us(cost, networks.resolve(point["network"]))
+            time_us = predict.model_time_us(cost, point["network"])
             return {"algorithm": algorithm, "time_us": time_us}
         itemsize = np.dtype(point["dtype"] or np.uint8).itemsize
         if size % itemsize:
@@ -76,10 +77,10 @@ class Predictor:
 
     def _pair(self, point: Point) -> Row:
         ranks, size = point["ranks"], point.size_bytes
-        if point["origin"] == "modelled":
-            regime = networks.resolve(point["network"]).regime(size)
-            time_ns = regime.alone_ns(size) if point["operation"] == "pingpong" else _pace_ns(regime, size)
-            time_us = time_ns / 1e3
+        if point["origin"] == "modelled" and point["operation"] == "pingpong":
+            time_us = predict.model_time_us(Cost(rounds=1, bytes=size), point["network"])
+        elif point["origin"] == "modelled":
+            time_us = _pace_ns(networks.resolve(point["network"]).regime(size), size) / 1e3
         elif point["operation"] == "pingpong":
             time_us = self._simulate(point, _pair_program(ranks, size, [0, 1], in_turn=True)) / 2
         else:  # The second window alone: the first also holds the time that the stream takes to start.
