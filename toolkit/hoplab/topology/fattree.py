@@ -59,7 +59,9 @@ class FatTree(Topology):
             first = self.ranks + on_level * width + place - place // stride % self.arity * stride
             return range(first, first + self.arity * stride, stride)
 
-        below = switches(level - 1, level - 1) if level else range(place * self.arity, (place + 1) * self.arity)
+        below = (
+            switches(level - 1, level - 1) if level else range(place * self.arity, (place + 1) * self.arity)
+        )
         return [*below, *(switches(level + 1, level) if level + 1 < self.levels else ())]
 
 

@@ -1,0 +1,52 @@
+"""The calendar: events in order of time, and within one time in the order of their posting."""
+
+from enum import IntEnum
+
+import numpy as np
+
+from hoplab.native.jit import inner
+from hoplab.predict.core.containers import NEVER, set_key, take
+from hoplab.predict.core.state import SCRAMBLE, Batch, Event, State
+
+BATCH_BITS = 8  # Ranks in step share a few future times; 256 places hold them in a corner of the L1 cache.
+
+
+class What(IntEnum):
+    DISPATCH = 0  # A rank starts whatever it can.
+    CPU_FREE = 1
+    COMPLETE = 2
+    REQUEST = 3  # A wormhole has its port, and asks for its path.
+    DEPART = 4  # A message has all that it needs to leave.
+    ENTER = 5  # Its first byte is on the wire.
+    DRAINED = 6  # Its last byte has left.
+    SENT = 7  # The sender's port is free.
+    ARRIVE = 8  # Its head is at the receiver.
+    RECEIVED = 9  # The receiver's port is free.
+    DELIVER = 10  # One condition of its delivery is met.
+
+
+@inner
+def _batch(sim: State, time_ns: float) -> Batch:
+    bits = np.float64(time_ns).view(np.int64)
+    return sim.batches.at((bits * SCRAMBLE >> 64 - BATCH_BITS) & (1 << BATCH_BITS) - 1)
+
+
+@inner
+def post(sim: State, time_ns: float, what: What, subject: int) -> None:
+    event, batch = Event(take(sim.events)), _batch(sim, time_ns)
+    event.place, event.next, event.what, event.subject = 0, Event(0), what.value, subject
+    if batch.last and batch.time_ns == time_ns:
+        batch.last.next = event
+    else:
+        set_key(sim.calendar, event.address, time_ns)
+    batch.time_ns, batch.last = time_ns, event
+
+
+@inner
+def next_batch(sim: State) -> Event:
+    """Take the earliest chain of events out of the calendar."""
+    first = sim.calendar.entries.at(1)
+    event = Event(first.item.address)
+    _batch(sim, first.key).last = Event(0)
+    set_key(sim.calendar, event.address, NEVER)
+    return event
