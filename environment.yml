@@ -7,6 +7,7 @@ dependencies:
   - python>=3.11
   - anywidget>=0.9
   - bokeh>=3.9,<4
+  - cloudpickle>=3.0
   - filelock>=3.13
   - ipyparallel>=9.0
   - ipywidgets>=8.1
@@ -17,11 +18,11 @@ dependencies:
   - numpy>=2.0
   - pandas>=2.2
   - platformdirs>=4
-  - psutil>=5.9
+  - psutil>=7.2.2
   - pyzmq>=26.4
   - rich>=13
   - scipy>=1.12
-  - typer>=0.15
+  - typer>=0.29
   - pip
   - pip:
       - --editable .[test]

@@ -1,0 +1,1 @@
+"""The workbench: controls, a run, and tabs that show its results."""

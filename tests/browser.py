@@ -1,0 +1,195 @@
+"""Fixtures for tests that drive real JupyterLab in real Chromium. A test asks for `open_notebook`."""
+
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import nbformat
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+PATIENCE_SECONDS = 150  # A cold cache on a loaded machine.
+SETTINGS = {
+    "@jupyterlab/apputils-extension/notification": {"fetchNews": "false"},
+    "@jupyterlab/notebook-extension/tracker": {"windowingMode": "none"},
+}
+
+# BokehJS's own view of the plot in an element: the legend's labels, and how many points each has.
+READ_PLOT = """element => {
+  const view = [...(globalThis.Bokeh?.index ?? [])].find(
+    (view) => view.model.type == "Figure" && element.contains(view.el) && !view.el.closest(".hl-pending"));
+  const series = {};
+  for (const { data_source, visible } of view?.model.renderers ?? []) {
+    series[data_source.data.label[0]] = { points: data_source.data.label.length, visible };
+  }
+  return series;
+}"""
+
+
+class Notebook:
+    """One notebook, open in a page of its own."""
+
+    def __init__(self, page, path):
+        self.page, self.path = page, path
+        self.requests, self.errors = [], []
+        page.on("request", lambda request: self.requests.append(request.url))
+        page.on("websocket", lambda socket: self.requests.append(socket.url))
+        page.on("pageerror", lambda error: self.errors.append(str(error)))
+        page.on("console", lambda line: line.text.startswith("hoplab:") and self.errors.append(line.text))
+
+    def until(self, condition, what):
+        """The first true value of `condition()`."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not (value := condition()):
+            assert time.monotonic() < deadline, f"gave up waiting for {what}; page errors: {self.errors}"
+            self.page.wait_for_timeout(50)
+        return value
+
+    def wait_for_kernel(self):
+        idle = "globalThis.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'"
+        self.page.wait_for_function(idle, polling=100)
+
+    def command(self, name, **arguments):
+        self.page.evaluate(
+            "async (call) => { await jupyterapp.commands.execute(...call) }", [name, arguments]
+        )
+
+    def run_cell(self, index):
+        """Run a cell, and return its output area."""
+        self.page.evaluate(
+            "index => { jupyterapp.shell.currentWidget.content.activeCellIndex = index }", index
+        )
+        self.command("notebook:run-cell")
+        return self.output(index)
+
+    def output(self, index):
+        return self.page.locator(".jp-Notebook .jp-Cell").nth(index).locator(".jp-OutputArea")
+
+    def evaluate(self, expression):
+        """The value of a Python expression in the notebook's kernel, which must be JSON-able."""
+        reply = self.page.evaluate(
+            """async (text) => {
+              const { kernel } = jupyterapp.shell.currentWidget.sessionContext.session;
+              const request = kernel.requestExecute({ code: "", silent: true, user_expressions: { text } });
+              return (await request.done).content.user_expressions.text;
+            }""",
+            f"__import__('IPython').display.Pretty(__import__('json').dumps({expression}))",
+        )
+        assert reply["status"] == "ok", reply
+        return json.loads(reply["data"]["text/plain"])
+
+    def plot(self, within):
+        return within.evaluate(READ_PLOT)
+
+    def saved(self):
+        self.command("docmanager:save")
+        return nbformat.read(self.path, as_version=4)
+
+    def reload(self):
+        self.saved()
+        self.page.reload()
+        self.wait_for_kernel()
+
+    def outside_requests(self):
+        places = (urlsplit(url) for url in self.requests)
+        return [
+            at.geturl() for at in places if at.scheme not in ("blob", "data") and at.hostname != "127.0.0.1"
+        ]
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if path is None:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("no chromium on PATH")
+    expect.set_options(timeout=PATIENCE_SECONDS * 1000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture(scope="session")
+def jupyterlab(chromium, tmp_path_factory):
+    """A server that sees none of the user's settings: its address, token and root folder."""
+    home = tmp_path_factory.mktemp("jupyter")
+    root, token = home / "notebooks", secrets.token_hex()
+    root.mkdir()
+    for plugin, values in SETTINGS.items():
+        file = home / "settings" / f"{plugin}.jupyterlab-settings"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps(values))
+    folders = {
+        "JUPYTER_CONFIG_DIR": "config",
+        "JUPYTER_DATA_DIR": "data",
+        "JUPYTER_RUNTIME_DIR": "runtime",
+        "JUPYTERLAB_SETTINGS_DIR": "settings",
+        "JUPYTERLAB_WORKSPACES_DIR": "workspaces",
+    }
+    options = [
+        *("--no-browser", "--allow-root", "--expose-app-in-browser", "--ip=127.0.0.1", "--port=0"),
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+        "--LabApp.extension_manager=readonly",
+        "--ServerApp.jpserver_extensions=jupyter_lsp=False",
+    ]
+    environment = os.environ | {name: str(home / folder) for name, folder in folders.items()}
+    with (home / "log").open("w") as log:
+        server = subprocess.Popen(
+            [sys.executable, "-m", "jupyterlab", *options],
+            cwd=root,
+            env=environment | {"JUPYTER_TOKEN": token},
+            stdout=log,
+            stderr=log,
+        )
+    try:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while "is running at" not in (text := (home / "log").read_text()):
+            assert server.poll() is None and time.monotonic() < deadline, text
+            time.sleep(0.1)
+        port = json.loads((home / "runtime" / f"jpserver-{server.pid}.json").read_text())["port"]
+        yield f"http://127.0.0.1:{port}", token, root
+    finally:
+        server.terminate()
+        try:
+            server.wait(30)
+        finally:
+            server.kill()
+
+
+@pytest.fixture
+def open_notebook(chromium, jupyterlab, tmp_path):
+    """Opens a copy of a notebook file, or a notebook made of the given cells, at 1,280 pixels.
+
+    Afterwards it checks that the page raised no error and sent nothing beyond localhost.
+    """
+    address, token, root = jupyterlab
+    opened = []
+
+    def open_notebook(*cells):
+        path = root / f"{secrets.token_hex(4)}.ipynb"
+        if isinstance(cells[0], Path):
+            shutil.copy(cells[0], path)
+        else:
+            made = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
+            made.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
+            nbformat.write(made, path)
+        page = chromium.new_page(viewport={"width": 1280, "height": 1000})
+        page.set_default_timeout(PATIENCE_SECONDS * 1000)
+        opened.append(notebook := Notebook(page, path))
+        page.goto(f"{address}/lab/workspaces/{path.stem}/tree/{path.name}?token={token}")
+        notebook.wait_for_kernel()
+        return notebook
+
+    yield open_notebook
+    for notebook in opened:
+        notebook.page.screenshot(path=tmp_path / f"{notebook.path.stem}.png")
+        notebook.page.evaluate("jupyterapp.serviceManager.sessions.shutdownAll()")
+        notebook.page.close()
+        assert notebook.outside_requests() == []
+        assert notebook.errors == []

@@ -1,0 +1,143 @@
+"""What the controls say, what they may offer next, and the study that they describe."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from hoplab import topology
+from hoplab.algorithms import registry as algorithms
+from hoplab.apis.registry import APIS
+from hoplab.dashboard.chips import Option
+from hoplab.errors import UnsupportedError
+from hoplab.kernels.cases import OPERATIONS
+from hoplab.study.fields import AUTO, FIELDS
+from hoplab.study.study import Study
+
+SIZES = tuple(2**power for power in range(27))  # To 64 MiB: past every cache, yet seconds to measure.
+RANKS = (2, 3, 4, 6, 8, 12, 16, 32, 64, 128, 256, 1024)
+COMPARISON_RANKS = 64  # Enough for topologies to differ, and a size that every one of them has.
+SPARE_ENGINES = 16  # About 4 GB of engines, which a laptop can hold however few its cores.
+ORIGINS = {
+    "measured": "Engines really run it on this machine.",
+    "simulated": "Messages are events on a network, and compete for its links.",
+    "modelled": "The algorithm's cost formula.",
+}
+# The fields with several values. What each offers depends only on those before it, and on the operation.
+LISTS = ("origin", "ranks", "api", "topology", "algorithm")
+
+
+@dataclass(frozen=True)
+class Choice:
+    operation: str = "pingpong"
+    origin: tuple[str, ...] = ("measured",)
+    ranks: tuple[int, ...] = (2,)
+    api: tuple[str, ...] = ("comm",)
+    topology: tuple[str, ...] = ("full",)
+    algorithm: tuple[str, ...] = (AUTO,)
+    size: tuple[int, int] = (8, 2**20)  # The smallest and the largest.
+
+    def sizes(self) -> list[int]:
+        return [size for size in SIZES if self.size[0] <= size <= self.size[1] and self.applies("size")]
+
+    def applies(self, field: str) -> bool:
+        return any(FIELDS[field].applies(self.operation, origin) for origin in self.origin)
+
+    def study(self) -> Study:
+        given: dict[str, Any] = {field: list(getattr(self, field)) for field in LISTS} | {
+            "size": self.sizes()
+        }
+        return Study(operation=self.operation, **{name: given[name] for name in given if self.applies(name)})
+
+    def options(self, field: str) -> list[Option]:
+        """Every value of a field that the registries know, each marked valid or with the reason why not."""
+        return _OPTIONS[field](self)
+
+    def toggled(self, field: str, value: Any) -> "Choice":
+        """With one value added or taken out. The last one stays."""
+        before = getattr(self, field)
+        after = tuple(one for one in before if one != value) if value in before else (*before, value)
+        choice = self._with(field, after or before)
+        if field == "topology" and len(after) > len(before) == 1 and self.origin == ("measured",):
+            # A measured topology is only an overlay, so a comparison starts out simulated.
+            choice = replace(choice, origin=("simulated",), ranks=(COMPARISON_RANKS,))
+        return choice.settled()
+
+    def settled(self) -> "Choice":
+        """Without whatever is not valid, and in the menus' order. An emptied field takes its first option."""
+        choice = self
+        for field in LISTS:
+            valid = [option.value for option in choice.options(field) if option.valid]
+            kept = [value for value in valid if value in getattr(choice, field)]
+            choice = choice._with(field, tuple(kept or valid[:1]) or getattr(choice, field))
+        return choice
+
+    def _with(self, field: str, values: Any) -> "Choice":
+        return replace(self, **{field: values})
+
+
+def _option(value: Any, hint: str, objection: str) -> Option:
+    return Option(value, str(value), objection or hint, valid=not objection)
+
+
+def _objection(choice: Choice, attempt: Callable[[int], object]) -> str:
+    """Why `attempt` works at none of the chosen ranks; empty if it does at some."""
+    reasons = []
+    for ranks in choice.ranks:
+        try:
+            attempt(ranks)
+        except UnsupportedError as error:
+            reasons.append(str(error))
+    return reasons[0] if len(reasons) == len(choice.ranks) else ""
+
+
+def _origins(choice: Choice) -> list[Option]:
+    return [_option(origin, hint, "") for origin, hint in ORIGINS.items()]
+
+
+def _ranks(choice: Choice) -> list[Option]:
+    cores = len(os.sched_getaffinity(0))
+
+    def option(ranks: int) -> Option:
+        if "measured" not in choice.origin:
+            return _option(ranks, "", "")
+        if ranks > max(cores, SPARE_ENGINES):
+            return _option(ranks, "", f"Too many to measure on {cores} cores. Choose only simulated.")
+        return _option(ranks, f"Oversubscribed: this machine has {cores} cores." * (ranks > cores), "")
+
+    return [option(ranks) for ranks in RANKS]
+
+
+def _apis(choice: Choice) -> list[Option]:
+    def objection(name: str) -> str:
+        if not choice.applies("api"):
+            return "An API matters only when the origin is measured."
+        if OPERATIONS[choice.operation].collective and APIS[name].baseline:
+            return f"{name} has no collectives."
+        return ""
+
+    return [_option(name, api.summary, objection(name)) for name, api in APIS.items()]
+
+
+def _topologies(choice: Choice) -> list[Option]:
+    def objection(name: str) -> str:
+        if not choice.applies("topology"):
+            return f"For {choice.operation}, a topology matters only when the origin is simulated."
+        return _objection(choice, lambda ranks: topology.resolve(name, ranks))
+
+    return [_option(name, topology.summary(name), objection(name)) for name in topology.names()]
+
+
+def _algorithms(choice: Choice) -> list[Option]:
+    if not choice.applies("algorithm"):
+        return []
+
+    def option(name: str) -> Option:
+        objection = _objection(choice, lambda ranks: algorithms.cost(choice.operation, name, ranks, 1))
+        return _option(name, algorithms.get(choice.operation, name).summary, objection)
+
+    auto = _option(AUTO, "hoplab's own pick for each size.", "")
+    return [auto, *map(option, algorithms.names(choice.operation))]
+
+
+_OPTIONS = dict(zip(LISTS, (_origins, _ranks, _apis, _topologies, _algorithms), strict=True))

@@ -1,0 +1,219 @@
+"""A results table sorted into labelled series: what a plot shows, apart from how it is drawn."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from hoplab.errors import UsageError
+from hoplab.plots import quantities
+from hoplab.plots.palette import PALETTE, STROKES, Look, Stroke
+from hoplab.plots.quantities import BANDWIDTH, RANKS, SIZE, TIME, ZERO_AT, Quantity
+from hoplab.units import format_size, format_time
+
+Row = dict[str, Any]
+
+# Rows that differ in one of these are never joined by a line.
+AXES = ("operation", "api", "algorithm", "topology", "network", "ranks", "size_bytes", "origin")
+# These often just follow from the others, so they name a series only where nothing else tells two rows apart.
+DETAILS = (
+    *("transport", "buffers", "dtype", "reduction", "root", "placement"),
+    *("ports", "switching", "contention", "seed", "mood"),
+)
+DEFAULTS = {"api": "comm", "algorithm": "auto", "topology": "full"}
+
+OVERSUBSCRIBED = "× oversubscribed: more ranks than cores, so these times include waiting for a core."
+OVERLAY = (
+    "Overlay: measured with hop-by-hop forwarding. It shows the cost of forwarding, not link contention."
+)
+MOODS = "The cores were near each other for some points and far for others. Hover to compare like with like."
+
+
+@dataclass(frozen=True)
+class Point:
+    x: float
+    y: float
+    low: float
+    high: float
+    oversubscribed: bool
+    value: str  # The rest is for reading: "1.2 µs at 64 KiB", its interval, and what ran.
+    interval: str
+    detail: str
+
+    @property
+    def caption(self) -> str:
+        return self.value + " ×" * self.oversubscribed
+
+
+@dataclass(frozen=True)
+class Series:
+    label: str
+    look: Look
+    stroke: Stroke
+    points: tuple[Point, ...]
+
+
+@dataclass(frozen=True)
+class Chart:
+    x: Quantity | None  # None when neither size nor ranks varies: each series is then one bar.
+    y: Quantity
+    title: str
+    legend_title: str
+    notes: tuple[str, ...]
+    series: tuple[Series, ...]
+
+    @classmethod
+    def of(cls, table: pd.DataFrame, x: str | None = None, y: str = "time_us") -> "Chart":
+        up = quantities.choose("y", y, TIME, BANDWIDTH)
+        across = None if x is None else quantities.choose("x", x, SIZE, RANKS)
+        rows = records(table, needs=[up, *filter(None, [across])])
+        finished = [row for row in rows if row.get("status") in (None, "ok")]
+        drawn = [row for row in finished if (row[up.column] or 0) > 0]
+        across = across or next((axis for axis in (SIZE, RANKS) if _varies(drawn, axis.column)), None)
+        if across:
+            drawn = [row for row in drawn if row[across.column] is not None]
+        names = _names(drawn, across)
+        columns = _telling_columns(names, drawn, across)
+        groups: dict[tuple[str, ...], list[int]] = {}
+        for index, name in enumerate(names):
+            groups.setdefault(tuple(name[column] for column in columns), []).append(index)
+        looks = PALETTE.looks([_identity(names[members[0]], columns) for members in groups.values()])
+        series = tuple(
+            Series(
+                _join(key) or _join(names[members[0]][column] for column in DEFAULTS) or up.name,
+                look,
+                STROKES.get(names[members[0]]["origin"], STROKES["imported"]),
+                tuple(sorted((_point(drawn[i], across, up) for i in members), key=lambda point: point.x)),
+            )
+            for (key, members), look in zip(groups.items(), looks, strict=True)
+        )
+        legend_title = _join(column.removesuffix("_bytes") for column in columns)
+        notes = _notes(drawn, up, unfinished=len(rows) - len(finished), blank=len(finished) - len(drawn))
+        return cls(across, up, _title(names), legend_title, notes, series)
+
+
+def records(table: pd.DataFrame, needs: Iterable[Quantity] = ()) -> list[Row]:
+    """A table's rows, with None for every kind of missing value."""
+    if not isinstance(table, pd.DataFrame):
+        raise UsageError(f"cannot plot a {type(table).__name__}. Give a DataFrame, such as results.table.")
+    for quantity in needs:
+        if len(table) and quantity.column not in table:
+            raise UsageError(f"the table has no column {quantity.column!r}. Keep it when you select columns.")
+    columns = [str(column) for column in table.columns]
+    cells = table.astype(object).where(table.notna(), None).to_numpy().tolist()
+    return [dict(zip(columns, row, strict=True)) for row in cells]
+
+
+def describe(row: Row, column: str) -> str:
+    """One field as it reads in a label; empty where it does not apply."""
+    value = row.get(column)
+    if value is None:
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    match column:
+        case "size_bytes":
+            return "" if row.get("operation") == "barrier" else format_size(value)
+        case "ranks":
+            return f"{value:,} rank{'s' * (value != 1)}"
+        case "topology" if row.get("overlay"):
+            return f"{value} overlay"
+        case "root" | "ports" | "seed" | "contention" | "mood":
+            return f"{column} {value}"
+        case "buffers":
+            return f"{value} buffers"
+    return str(value)
+
+
+def _join(parts: Iterable[str]) -> str:
+    return " · ".join(filter(None, parts))
+
+
+def _varies(rows: Iterable[Row], column: str) -> bool:
+    return len({row.get(column) for row in rows} - {None, ""}) > 1
+
+
+def _names(rows: list[Row], x: Quantity | None) -> list[dict[str, str]]:
+    """Each row's fields as text, without whatever merely changes along the x axis."""
+    names = [{column: describe(row, column) for column in AXES + DETAILS} for row in rows]
+    for name, row in zip(names, rows, strict=True):
+        if row.get("auto"):
+            name["algorithm"] = "auto"
+    if x is RANKS:
+        # mesh:4x4 and mesh:8x8 are one curve, but mesh:4x4 and mesh:2x8 are two.
+        shapes: dict[str, set[tuple[str, str]]] = {}
+        for name, row in zip(names, rows, strict=True):
+            shapes.setdefault(_family(row), set()).add((name["ranks"], name["topology"]))
+        for name, row in zip(names, rows, strict=True):
+            if len(dict(shapes[_family(row)])) == len(shapes[_family(row)]):
+                name["topology"] = _family(row)
+    if x:
+        for name in names:
+            name[x.column] = ""
+    return names
+
+
+def _family(row: Row) -> str:
+    return describe(row | {"topology": str(row.get("topology") or "").partition(":")[0]}, "topology")
+
+
+def _telling_columns(names: list[dict[str, str]], rows: list[Row], x: Quantity | None) -> list[str]:
+    """The columns that the legend needs."""
+    places = [row[x.column] if x else None for row in rows]
+
+    def distinct(columns: list[str]) -> int:
+        return len({(at, *(name[c] for c in columns)) for at, name in zip(places, names, strict=True)})
+
+    columns = [column for column in AXES if _varies(names, column)]
+    told_apart = distinct(columns)
+    for column in AXES + DETAILS:
+        if told_apart < len(rows) and (finer := distinct([*columns, column])) > told_apart:
+            columns, told_apart = [*columns, column], finer
+    return columns
+
+
+def _identity(name: dict[str, str], columns: list[str]) -> Hashable:
+    """What a colour stands for: the same alone or in company, and whether measured or simulated."""
+    chosen = {column: name[column] for column in (*DEFAULTS, *columns) if column != "origin"}
+    return frozenset(item for item in chosen.items() if item[1] not in ("", DEFAULTS.get(item[0])))
+
+
+def _title(names: list[dict[str, str]]) -> str:
+    """What all the series share."""
+    order = ("operation", "origin", "ranks", "size_bytes", "api", "algorithm", "topology", "network")
+    shared = [column for column in order if len({name[column] for name in names}) == 1]
+    return _join(names[0][column] for column in shared if names[0][column] != DEFAULTS.get(column))
+
+
+def _point(row: Row, x: Quantity | None, y: Quantity) -> Point:
+    value = low = high = float(row[y.column])
+    time_us, low_us, high_us = (row.get(column) for column in ("time_us", "ci_low_us", "ci_high_us"))
+    if time_us and low_us and high_us and low_us > 0:
+        low, high = (low_us, high_us) if y is TIME else (value * time_us / high_us, value * time_us / low_us)
+    shown = ("origin", "api", "transport", "algorithm", "topology", "buffers", "mood")
+    detail = [describe(row, column) for column in shown]
+    if row.get("crossing_ns"):
+        detail.append(f"a cache line crosses in {format_time(row['crossing_ns'] / 1e3)}")
+    detail += [flag for flag in ("oversubscribed", "disturbed", "verified") if row.get(flag)]
+    return Point(
+        x=max(float(row[x.column]), ZERO_AT) if x else 0.0,
+        y=value,
+        low=low,
+        high=high,
+        oversubscribed=bool(row.get("oversubscribed")),
+        value=y.format(value) + (f" at {describe(row, x.column)}" if x else ""),
+        interval=f"95% interval: {y.format(low)} to {y.format(high)}" if low < high else "",
+        detail=_join(detail),
+    )
+
+
+def _notes(drawn: list[Row], y: Quantity, unfinished: int, blank: int) -> tuple[str, ...]:
+    notes = {
+        OVERSUBSCRIBED: any(row.get("oversubscribed") for row in drawn),
+        OVERLAY: any(row.get("overlay") for row in drawn),
+        MOODS: _varies(drawn, "mood"),
+        f"Not drawn: {unfinished} skipped or failed. The table's status says why.": unfinished,
+        f"Not drawn: {blank} with no {y.name} above zero.": blank,
+    }
+    return tuple(note for note, applies in notes.items() if applies)

@@ -1,0 +1,175 @@
+"""A chart as a Bokeh figure that can grow point by point."""
+
+from math import ceil
+from typing import Any
+
+from bokeh.models import (
+    ColumnDataSource,
+    CustomJSTickFormatter,
+    DataRange1d,
+    FactorRange,
+    HoverTool,
+    InlineStyleSheet,
+    Legend,
+    LegendItem,
+    LogTicker,
+    Title,
+)
+from bokeh.plotting import figure
+
+from hoplab.plots.chart import Chart, Point, Series
+from hoplab.plots.quantities import Quantity
+from hoplab.plots.theme import FONT, LEGEND_CSS, themed_figure
+
+HEIGHT = 380
+LEGEND_ROWS = 14  # As many as fit beside a plot of that height.
+BAR_PIXELS = 30
+
+# Bokeh escapes whatever it puts in place of an @field.
+TOOLTIP = """
+<div style="max-width: 280px; padding: 2px 4px; font: 12px/1.45 system-ui, sans-serif">
+  <div style="font-weight: 600">@label</div>
+  <div style="font-size: 14px">@value</div>
+  <div>@interval</div>
+  <div style="color: #57606a">@detail</div>
+</div>
+"""
+
+
+class Drawing:
+    """The figure `root`, and in `sources` each series' points by its label."""
+
+    def __init__(self, chart: Chart) -> None:
+        self.chart = chart
+        self.sources = {one.label: ColumnDataSource(_columns(one, one.points)) for one in chart.series}
+        self.renderers: dict[str, list[Any]] = {}
+        self.root = self._curves(chart.x) if chart.x else self._bars()
+        self._title = Title(text_font=FONT, text_font_size="14px", standoff=8)
+        self._notes = Title(
+            text_font=FONT, text_font_size="11px", text_font_style="normal", text_line_height=1.3
+        )
+        self.root.title = self._title
+        self.root.add_layout(self._notes, "below")
+        marks = [renderers[0] for renderers in self.renderers.values()]
+        self.root.add_tools(HoverTool(renderers=marks, tooltips=TOOLTIP, visible=False))
+        self._write_text()
+
+    def grow(self, chart: Chart) -> bool:
+        """Show `chart` by changing only data and text. False if it needs a new figure."""
+        if _structure(chart) != _structure(self.chart):
+            return False
+        for old, new in zip(self.chart.series, chart.series, strict=True):
+            kept = len(old.points)
+            if new.points[:kept] != old.points:
+                self.sources[new.label].data = _columns(new, new.points)
+            elif len(new.points) > kept:
+                self.sources[new.label].stream(_columns(new, new.points[kept:]))
+        self.chart = chart
+        self._write_text()
+        return True
+
+    def _write_text(self) -> None:
+        # A zero-width space keeps Bokeh from reading dollars and brackets in a user's names as TeX.
+        self._title.text = self.chart.title.replace("$$", "$\u200b$").replace("\\", "\\\u200b")
+        self._notes.text = "\n".join(self.chart.notes)
+
+    def _curves(self, x: Quantity) -> figure:
+        root = themed_figure(
+            height=HEIGHT,
+            x_axis_type="log",
+            y_axis_type="log",
+            x_range=DataRange1d(range_padding=0.06),
+            y_range=DataRange1d(only_visible=True),
+        )
+        _label(root.xaxis[0], x)
+        _label(root.yaxis[0], self.chart.y)
+        root.xaxis[0].ticker = root.xgrid[0].ticker = LogTicker(base=2, mantissas=[1], desired_num_ticks=8)
+        for series in self.chart.series:
+            source, colour = self.sources[series.label], series.look.colour
+            band = root.varea("x", "low", "high", source=source, color=colour, alpha=0.14)
+            whiskers = root.segment("x", "low", "x", "high", source=source, color=colour, alpha=0.6)
+            line = root.line(
+                "x", "y", source=source, color=colour, line_width=2, line_dash=list(series.stroke.dash)
+            )
+            marks = root.scatter(
+                "x",
+                "y",
+                source=source,
+                marker=series.look.marker,
+                size=7,
+                color=colour,
+                line_width=1.5,
+                fill_alpha=float(series.stroke.filled),
+                hit_dilation=2.0,
+            )
+            crosses = root.scatter("x", "y", source=source, marker="x", size="cross", color=colour)
+            self.renderers[series.label] = [marks, line, band, whiskers, crosses]
+        root.add_layout(self._legend(), "right")
+        return root
+
+    def _legend(self) -> Legend:
+        items = []
+        for label, (marks, line, *others) in self.renderers.items():
+            items.append(LegendItem(label={"value": label}, renderers=[line, marks]))
+            for other in others:  # They hide with the series, but would clutter its legend entry.
+                marks.js_link("visible", other, "visible")
+        return Legend(
+            items=items,
+            title=self.chart.legend_title,
+            location="top_left",
+            click_policy="hide",
+            ncols=max(1, ceil(len(items) / LEGEND_ROWS)),
+            glyph_width=34,
+            spacing=1,
+            padding=4,
+            background_fill_color=None,
+            border_line_color=None,
+            label_text_font=FONT,
+            label_text_font_size="12px",
+            title_text_font=FONT,
+            title_text_font_size="11px",
+            title_text_font_style="normal",
+            stylesheets=[InlineStyleSheet(css=LEGEND_CSS)],
+        )
+
+    def _bars(self) -> figure:
+        root = themed_figure(
+            height=150 + BAR_PIXELS * max(2, len(self.sources)),
+            x_range=DataRange1d(start=0, range_padding=0.3),
+            y_range=FactorRange(factors=list(reversed(self.sources))),
+        )
+        _label(root.xaxis[0], self.chart.y)
+        root.ygrid[0].visible = False
+        for series in self.chart.series:
+            source, colour = self.sources[series.label], series.look.colour
+            bars = root.hbar(
+                y="label",
+                right="y",
+                source=source,
+                height=0.62,
+                color=colour,
+                fill_alpha=0.85 if series.stroke.hatch is None else 0.2,
+                hatch_pattern=series.stroke.hatch,
+                hatch_color=colour,
+            )
+            root.segment("low", "label", "high", "label", source=source, color="#808080", line_width=2)
+            font = {"text_font": {"value": FONT}, "text_font_size": "12px", "text_color": "#808080"}
+            root.text("high", "label", "caption", source=source, x_offset=6, text_baseline="middle", **font)
+            self.renderers[series.label] = [bars]
+        return root
+
+
+def _structure(chart: Chart) -> object:
+    return chart.x, chart.y, chart.legend_title, [(one.label, one.look, one.stroke) for one in chart.series]
+
+
+def _label(axis: Any, quantity: Quantity) -> None:
+    axis.update(axis_label=quantity.label, formatter=CustomJSTickFormatter(code=quantity.script))
+
+
+def _columns(series: Series, points: tuple[Point, ...]) -> dict[str, Any]:
+    fields = ("x", "y", "low", "high", "value", "interval", "detail", "caption")
+    return {field: [getattr(point, field) for point in points] for field in fields} | {
+        "label": [series.label] * len(points),
+        "cross": [15 * point.oversubscribed for point in points],
+    }

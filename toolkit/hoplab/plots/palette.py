@@ -1,0 +1,59 @@
+"""How a series looks: its colour and marker say what it is, its stroke says where its numbers came from."""
+
+import threading
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from itertools import count
+
+# Okabe and Ito's colour-blind-safe set, without the yellow that fades on white, and with grey for the black.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8A8F98")
+# One fewer than the colours, so that 42 series pass before a pair of them comes round again.
+MARKERS = ("circle", "square", "triangle", "diamond", "inverted_triangle", "hex")
+
+
+@dataclass(frozen=True)
+class Look:
+    colour: str
+    marker: str
+
+
+@dataclass(frozen=True)
+class Stroke:
+    dash: tuple[int, ...]  # Pixels on and off; empty for a solid line.
+    filled: bool
+    hatch: str | None  # For bars.
+
+
+STROKES = {
+    "measured": Stroke((), filled=True, hatch=None),
+    "simulated": Stroke((6, 4), filled=False, hatch="/"),
+    "modelled": Stroke((2, 3), filled=False, hatch="."),
+    "imported": Stroke((8, 3, 2, 3), filled=True, hatch="x"),
+}
+
+
+class Palette:
+    """Gives a series a look when it is first seen, and the same one ever after."""
+
+    def __init__(self) -> None:
+        self._slots: dict[Hashable, int] = {}
+        self._lock = threading.Lock()
+
+    def looks(self, identities: Sequence[Hashable]) -> list[Look]:
+        """The looks of one plot's series. A newcomer avoids its neighbours' colours while any is left."""
+        with self._lock:
+            for identity in identities:
+                if identity not in self._slots:
+                    self._slots[identity] = self._free_slot(identities)
+            slots = [self._slots[identity] for identity in identities]
+        return [Look(COLOURS[slot % len(COLOURS)], MARKERS[slot % len(MARKERS)]) for slot in slots]
+
+    def _free_slot(self, neighbours: Sequence[Hashable]) -> int:
+        taken = set(self._slots.values())
+        crowded = {self._slots[other] % len(COLOURS) for other in neighbours if other in self._slots}
+        if len(crowded) == len(COLOURS):
+            crowded = set()
+        return next(slot for slot in count() if slot not in taken and slot % len(COLOURS) not in crowded)
+
+
+PALETTE = Palette()  # One for the process, so that all of a notebook's plots agree.

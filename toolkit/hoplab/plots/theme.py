@@ -1,0 +1,50 @@
+"""Figures that take their colours from JupyterLab's theme, and are dark on light anywhere else."""
+
+from typing import Any
+
+from bokeh.models import InlineStyleSheet
+from bokeh.plotting import figure
+
+FONT = "system-ui, Helvetica, Arial, sans-serif"
+# Grey at low opacity suits a light page and a dark one alike.
+RULE_COLOUR = "#808080"
+
+# BokehJS reads its --bk-* properties whenever it paints, and they override the models' own colours.
+_TEXT = """
+:host {
+  --bk-text-color: var(--jp-ui-font-color1, #24292f);
+  --bk-major-label-text-color: var(--jp-ui-font-color1, #24292f);
+  --bk-axis-label-text-color: var(--jp-ui-font-color2, #57606a);
+}
+"""
+LEGEND_CSS = """
+.bk-label { color: var(--jp-ui-font-color1, #24292f) !important; }
+.bk-title { color: var(--jp-ui-font-color2, #57606a) !important; }
+.bk-item.bk-inactive { opacity: 0.3; }
+.bk-overlay { display: none; }
+"""
+
+
+def themed_figure(**options: Any) -> figure:
+    """A transparent figure as wide as its container. `options` are those of Bokeh's `figure`."""
+    defaults = {"height": 380, "sizing_mode": "stretch_width", "tools": "pan,box_zoom,reset,save"}
+    root = figure(**defaults | options, stylesheets=[InlineStyleSheet(css=_TEXT)])
+    root.update(background_fill_color=None, border_fill_color=None, outline_line_color=None)
+    root.toolbar.update(logo=None, autohide=True)
+    root.toolbar_location = "above"
+    root.toolbar_inner = True
+    for grid in root.grid:
+        grid.update(grid_line_color=RULE_COLOUR, grid_line_alpha=0.18)
+    for axis in root.axis:
+        axis.update(
+            axis_line_color=RULE_COLOUR,
+            axis_line_alpha=0.5,
+            major_tick_line_color=None,
+            minor_tick_line_color=None,
+            major_label_text_font=FONT,
+            major_label_text_font_size="12px",
+            axis_label_text_font=FONT,
+            axis_label_text_font_size="12px",
+            axis_label_text_font_style="normal",
+        )
+    return root
