@@ -1,0 +1,1 @@
+"""What programs talk through: `comm`, the studied APIs, and the baselines."""

@@ -1,0 +1,1 @@
+"""Atomics, the clock, copies, waits and compilation: the only LLVM IR and libc in hoplab."""

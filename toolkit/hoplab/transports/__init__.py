@@ -1,0 +1,1 @@
+"""Moving bytes between engines. An API adds meaning to them."""

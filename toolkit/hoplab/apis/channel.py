@@ -1,0 +1,46 @@
+"""The three calls through which any program runs over any API."""
+
+from hoplab.native.jit import inner
+from hoplab.native.structs import Struct
+from hoplab.native.upcalls import FAILED
+from hoplab.native.words import Text, call
+from hoplab.transports.endpoint import Endpoint
+from hoplab.transports.progress import wait_turn
+
+
+class Channel(Struct):
+    """Non-blocking messages of any length, in order for each peer and tag. An API adds its own fields.
+
+    The fields are routines. A peer is a rank of the world. A receive states its message's exact length.
+    A post returns a ticket, or FAILED. Whoever holds tickets must go on testing one of them: an adapter may
+    need that to move any of its queues. A ticket is spent once `test` has returned 1.
+    """
+
+    endpoint: Endpoint
+    post_send: int  # (channel, peer, tag, data, nbytes)
+    post_recv: int  # (channel, peer, tag, data, nbytes)
+    test: int  # (channel, ticket): 1 if complete, 0 if not yet, or FAILED. It does not call `progress`.
+    post_reduce: int  # Optional. (channel, peer, tag, data, nbytes, combine, operand)
+    label: int  # Names the collective under way. An adapter may compare it with its peer's.
+
+
+@inner
+def post_send(channel: Channel, peer: int, tag: int, data: int, nbytes: int) -> int:
+    return call(channel.post_send, channel, peer, tag, data, nbytes)
+
+
+@inner
+def post_recv(channel: Channel, peer: int, tag: int, data: int, nbytes: int) -> int:
+    return call(channel.post_recv, channel, peer, tag, data, nbytes)
+
+
+@inner
+def wait(channel: Channel, ticket: int, what: Text, peer: int) -> int:
+    """Wait for what a post returned. `what` completes "rank 3 waits ...", with {} for `peer`."""
+    turn = ticket if ticket == FAILED else 0
+    while turn != FAILED:
+        outcome = call(channel.test, channel, ticket)
+        if outcome:
+            return min(outcome, 0)
+        turn = wait_turn(channel.endpoint, turn, what, peer, 0)
+    return FAILED

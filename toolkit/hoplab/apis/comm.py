@@ -1,0 +1,232 @@
+"""`comm`: hoplab's own MPI-style communicator, for kernels and for plain Python on engines."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+from numba.extending import overload_method
+
+from hoplab.apis import matching, messages
+from hoplab.apis.channel import Channel
+from hoplab.apis.handle import allocating_method, method
+from hoplab.apis.messages import Circle
+from hoplab.apis.scripts import BUCKETS, members_of, run_collective
+from hoplab.apis.shared import empty_shared
+from hoplab.apis.status import Status
+from hoplab.errors import CommError
+from hoplab.native.jit import BARE, inner, pointer_to
+from hoplab.native.spans import element_code, span_of
+from hoplab.native.upcalls import check, checked, upcall
+from hoplab.transports.station import Station
+
+MOST_CONTEXTS = 1 << 14  # A packet has 15 bits for a context, and a communicator's is doubled.
+
+
+@inner
+def _found(comm: "Comm", outcome: int) -> Status:
+    check(outcome)
+    return Status(comm.found_source, comm.found_tag, comm.found_count)
+
+
+@inner
+def _collective(
+    comm: "Comm",
+    name: str,
+    out: np.ndarray | None,
+    got: np.ndarray | None,
+    op: str,
+    root: int,
+    algorithm: str,
+) -> None:
+    a, b = span_of(out, False), span_of(got, True)
+    check(
+        run_collective(
+            comm, name, a.data, a.nbytes, a.element, b.data, b.nbytes, b.element, op, root, algorithm
+        )
+    )
+
+
+class Comm(Circle):
+    """Ranks 0 to `size` - 1, of which this one is `rank`. Buffers are contiguous NumPy arrays."""
+
+    @method
+    def send(self, array: np.ndarray, to: int, tag: int = 0) -> None:
+        """Returns once `array` may change. Above 4 KiB, that may be only after the receive has begun."""
+        out = span_of(array, False)
+        check(messages.send(self, out.data, out.nbytes, out.element, to, tag))
+
+    @method
+    def recv(self, array: np.ndarray, source: int, tag: int = 0) -> Status:
+        """The message may be shorter than `array`. `source` may be ANY_SOURCE, and `tag` ANY_TAG."""
+        got = span_of(array, True)
+        return _found(self, messages.recv(self, got.data, got.nbytes, got.element, source, tag))
+
+    @method
+    def sendrecv(self, out: np.ndarray, to: int, got: np.ndarray, source: int, tag: int = 0) -> Status:
+        """Send and receive at once, which cannot deadlock in a ring."""
+        a, b = span_of(out, False), span_of(got, True)
+        outcome = messages.sendrecv(
+            self, a.data, a.nbytes, a.element, to, b.data, b.nbytes, b.element, source, tag
+        )
+        return _found(self, outcome)
+
+    @method
+    def isend(self, array: np.ndarray, to: int, tag: int = 0) -> "Pending":
+        """Begin a send. Leave `array` unchanged until `wait`."""
+        out = span_of(array, False)
+        return Pending(
+            self, check(messages.isend(self, out.data, out.nbytes, out.element, out.owner, to, tag))
+        )
+
+    @method
+    def irecv(self, array: np.ndarray, source: int, tag: int = 0) -> "Pending":
+        """Begin a receive. `array` holds the message after `wait`."""
+        got = span_of(array, True)
+        ticket = messages.irecv(self, got.data, got.nbytes, got.element, got.owner, source, tag)
+        return Pending(self, check(ticket))
+
+    @method
+    def wait(self, pending: "Pending") -> Status:
+        """The same as `pending.wait()`."""
+        return _found(pending.comm, messages.wait(pending.comm, pending.ticket))
+
+    @method
+    def test(self, pending: "Pending") -> bool:
+        """The same as `pending.test()`."""
+        return check(messages.test(pending.comm, pending.ticket)) == 1
+
+    @allocating_method
+    def empty(self, shape: int | tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
+        """Like `np.empty`, in memory that ranks on this host read directly: a message costs one copy."""
+        return empty_shared(self.endpoint, shape, dtype)
+
+    @method
+    def split(self, color: int, key: int = 0) -> "Comm":
+        """A communicator for each `color`, its ranks ordered by `key` and then by their rank here."""
+        return Comm(check(_split(self, color, key)))
+
+    @method
+    def barrier(self, algorithm: str = "auto") -> None:
+        _collective(self, "barrier", None, None, "", 0, algorithm)
+
+    @method
+    def bcast(self, array: np.ndarray, root: int = 0, algorithm: str = "auto") -> None:
+        _collective(self, "bcast", array, array, "", root, algorithm)
+
+    @method
+    def scatter(
+        self, out: np.ndarray | None, got: np.ndarray, root: int = 0, algorithm: str = "auto"
+    ) -> None:
+        """Block r of the root's `out` to rank r. The others' `out` is ignored."""
+        _collective(self, "scatter", out, got, "", root, algorithm)
+
+    @method
+    def gather(self, out: np.ndarray, got: np.ndarray | None, root: int = 0, algorithm: str = "auto") -> None:
+        """Rank r's `out` to block r of the root's `got`. The others' `got` is ignored."""
+        _collective(self, "gather", out, got, "", root, algorithm)
+
+    @method
+    def allgather(self, out: np.ndarray, got: np.ndarray, algorithm: str = "auto") -> None:
+        _collective(self, "allgather", out, got, "", 0, algorithm)
+
+    @method
+    def alltoall(self, out: np.ndarray, got: np.ndarray, algorithm: str = "auto") -> None:
+        """Block b of rank r's `out` to block r of rank b's `got`."""
+        _collective(self, "alltoall", out, got, "", 0, algorithm)
+
+    @method
+    def reduce(
+        self, out: np.ndarray, got: np.ndarray | None, op: str = "sum", root: int = 0, algorithm: str = "auto"
+    ) -> None:
+        _collective(self, "reduce", out, got, op, root, algorithm)
+
+    @method
+    def allreduce(self, out: np.ndarray, got: np.ndarray, op: str = "sum", algorithm: str = "auto") -> None:
+        _collective(self, "allreduce", out, got, op, 0, algorithm)
+
+    @method
+    def reduce_scatter(
+        self, out: np.ndarray, got: np.ndarray, op: str = "sum", algorithm: str = "auto"
+    ) -> None:
+        """Rank r gets part r of the result, as `np.array_split` cuts it."""
+        _collective(self, "reduce_scatter", out, got, op, 0, algorithm)
+
+    @method
+    def scan(self, out: np.ndarray, got: np.ndarray, op: str = "sum", algorithm: str = "auto") -> None:
+        """Rank r gets the reduction over ranks 0 to r."""
+        _collective(self, "scan", out, got, op, 0, algorithm)
+
+
+class Pending(NamedTuple):
+    """A send or a receive that has begun. It keeps its array alive, and must be waited for."""
+
+    comm: Comm
+    ticket: int
+
+    def wait(self) -> Status:
+        """Only a receive's first wait has a Status that means anything."""
+        return self.comm.wait(self)
+
+    def test(self) -> bool:
+        """Whether `wait` would return at once."""
+        return self.comm.test(self)
+
+
+def _compile_into_callers(body: Any) -> None:
+    def choose(self: types.NamedTuple) -> Any:
+        return body if self.instance_class is Pending else None
+
+    overload_method(types.NamedTuple, body.__name__, jit_options=BARE, strict=False)(choose)
+
+
+_compile_into_callers(Pending.wait)
+_compile_into_callers(Pending.test)
+
+
+def new_comm(
+    station: Station, room: matching.Mailroom, channel: Channel, members: list[int], context: int
+) -> Comm:
+    """The communicator of these ranks of the world, this engine's among them."""
+    endpoint = station.endpoint
+    in_world, in_group = np.array(members, np.int64), np.zeros(endpoint.size, np.int64)
+    in_group[in_world] = np.arange(len(members))
+    buckets = np.zeros(BUCKETS, np.int64)
+    comm = station.new(Comm, endpoint=endpoint, rank=members.index(endpoint.rank), size=len(members))
+    station.for_this_call[Comm, comm.address] = (in_world, in_group, buckets)
+    tables = {"members": in_world.ctypes.data, "ranks": in_group.ctypes.data, "buckets": buckets.ctypes.data}
+    return comm.update(room=room, channel=channel, context=context, **tables)
+
+
+@upcall
+def _split(comm: Comm, color: int, key: int) -> int:
+    station = Station.of(comm.endpoint)
+    mine = np.array([color, key, station.for_this_call.get("contexts", 1)], np.int64)
+    everyone = np.empty((comm.size, len(mine)), np.int64)
+    out, got = ((array.ctypes.data, array.nbytes, element_code(array.dtype)) for array in (mine, everyone))
+    checked(run_collective(comm, "allgather", *out, *got, "", 0, "auto"))
+    context = int(everyone[:, 2].max())  # One that none of these ranks uses yet.
+    if context >= MOST_CONTEXTS:
+        raise CommError(
+            f"one call can split at most {MOST_CONTEXTS - 1} times. Keep communicators and reuse them."
+        )
+    station.for_this_call["contexts"] = context + 1
+    ranks = [rank for rank in np.argsort(everyone[:, 1], kind="stable") if everyone[rank, 0] == color]
+    members = members_of(comm)
+    return new_comm(station, comm.room, comm.channel, [members[rank] for rank in ranks], context).address
+
+
+def open_api(station: Station) -> Comm:
+    room = station.new(
+        matching.Mailroom,
+        endpoint=station.endpoint,
+        post_send=pointer_to(matching.channel_send),
+        post_recv=pointer_to(matching.channel_recv),
+        post_reduce=pointer_to(matching.channel_reduce),
+        test=pointer_to(matching.channel_test),
+    )
+    station.serve(matching.PROTOCOL, matching.handle, room)
+    return new_comm(station, room, room, list(range(station.endpoint.size)), context=0)
+
+
+def open_channel(comm: Comm) -> Channel:
+    return comm.channel

@@ -1,0 +1,229 @@
+"""From a collective call to the Script that runs it: found in a cache, or else asked of the planner."""
+
+import ctypes
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hoplab.apis.channel import Channel
+from hoplab.apis.executor import Instruction, Scratch, Script, execute
+from hoplab.apis.handle import Handle
+from hoplab.errors import CommError
+from hoplab.native.combine import combiner
+from hoplab.native.jit import inner, routine
+from hoplab.native.memory import load, load_byte, store
+from hoplab.native.spans import element_type
+from hoplab.native.upcalls import FAILED, fail, upcall
+from hoplab.native.words import Text, word
+from hoplab.schedule import collectives
+from hoplab.schedule.plan import INSTRUCTION, Do, Plan, PlanRequest
+from hoplab.transports.station import Station
+
+Planner = Callable[[PlanRequest], Plan]
+
+BUCKETS = 256
+MOST_SCRIPTS = 4096  # A program whose sizes never repeat must not grow without bound.
+_FNV_PRIME = 0x100000001B3
+
+
+class Group(Handle):
+    """Some of the world's ranks, in an order of their own, with a channel for their collectives."""
+
+    members: int  # The address of each one's rank in the world.
+    context: int  # Keeps its messages apart from other groups'.
+    channel: Channel
+    buckets: int  # The address of its cache of Scripts.
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A Script, valid for as long as this object and the call last."""
+
+    script: Script
+    plan: Plan
+    memory: tuple[Any, ...]
+
+
+class Library:
+    """Makes the Scripts of one engine for one call."""
+
+    def __init__(self, station: Station, planner: Planner) -> None:
+        self._station, self._planner = station, planner
+        self._scratch, self._scratch_memory = Scratch.allocate(), None
+        self._cached: dict[int, list[Prepared]] = {}
+        station.for_this_call[Library] = self
+
+    @staticmethod
+    def of(group: Group) -> "Library":
+        return Station.of(group.endpoint).for_this_call[Library]
+
+    def prepare(
+        self,
+        group: Group,
+        operation: str,
+        count: int,
+        dtype: np.dtype,
+        *,
+        algorithm: str = "auto",
+        op: str = "sum",
+        root: int = 0,
+        in_place: bool = False,
+        topology: Any = None,
+    ) -> Prepared:
+        """A collective of `count` elements, in OSU's convention, ready for `execute`."""
+        combine = combiner(op, dtype) if collectives.get(operation).reduces else 0
+        members = members_of(group)
+        shared = all(group.endpoint.peers.at(rank).window_end for rank in members)
+        fuse = bool(group.channel.post_reduce)
+        where = (group.size, group.rank, root)
+        plan = self._planner(
+            PlanRequest(operation, algorithm, *where, count, dtype.itemsize, in_place, fuse, shared, topology)
+        )
+        self._reserve_scratch(plan.scratch_bytes)
+        instructions, tickets = _for_the_world(plan.instructions, members), np.zeros(plan.slots + 1, np.int64)
+        name = plan.algorithm.replace("{", "{{").replace("}", "}}")
+        what = ctypes.create_string_buffer(
+            f"in {operation} ({name}) for rank {{}}".encode("latin-1", "replace")
+        )
+        script = Script.allocate(
+            channel=group.channel,
+            tag=group.context,
+            label=zlib.crc32(repr((operation, plan.algorithm, op, root, count, dtype.str)).encode()),
+            instructions=instructions.ctypes.data,
+            count=len(instructions),
+            tickets=tickets.ctypes.data,
+            scratch=self._scratch,
+            combine=combine,
+            what=ctypes.addressof(what),
+        )
+        return Prepared(script, plan, (instructions, tickets, what))
+
+    def remember(self, group: Group, prepared: Prepared) -> None:
+        cached = self._cached.setdefault(group.address, [])
+        if len(cached) == MOST_SCRIPTS:
+            cached.clear()
+            ctypes.memset(group.buckets, 0, 8 * BUCKETS)
+        cached.append(prepared)
+
+    def _reserve_scratch(self, nbytes: int) -> None:
+        if nbytes > self._scratch.nbytes:
+            self._scratch_memory = None
+            self._scratch.nbytes = 0
+            data, lease = self._station.shm.arena.lease(nbytes)  # Shared, so that peers read it in place.
+            self._scratch_memory = lease.held()
+            self._scratch.update(data=data, nbytes=nbytes)
+
+
+def members_of(group: Group) -> list[int]:
+    return list((ctypes.c_int64 * group.size).from_address(group.members))
+
+
+def _for_the_world(instructions: np.ndarray, members: list[int]) -> np.ndarray:
+    assert INSTRUCTION.names == tuple(Instruction.FIELDS)
+    translated, peer_in_slot = instructions.copy(), {}
+    for index, (do, peer, slot) in enumerate(instructions[["do", "peer", "slot"]].tolist()):
+        if do in (Do.SEND, Do.RECV, Do.RECV_REDUCE):
+            peer_in_slot[slot] = members[peer]
+        translated["peer"][index] = peer_in_slot.get(slot, 0)
+    return translated
+
+
+def _count(collective: collectives.Collective, group: Group, root: int, out: int, got: int) -> int:
+    """The count in OSU's convention that arrays of these lengths mean, which must both fit it."""
+    where = (group.size, group.rank, root)
+    count = {"scatter": got, "alltoall": out // group.size}.get(collective.name, out)
+    needs = collective.out_count(count, *where), collective.got_count(count, *where)
+    if collective.name == "alltoall" and out % group.size:
+        raise CommError(f"alltoall cannot cut {out} elements into {group.size} equal blocks. Pad the array.")
+    unused = collective.rooted and group.rank != root
+    for role, has, needed in zip(("send", "receive"), (out, got), needs, strict=True):
+        if has != needed and not (unused and needed == 0):
+            raise CommError(
+                f"{collective.name} on {group.size} ranks needs {needed} elements in the array to {role} "
+                f"here, not {has}."
+            )
+    return count
+
+
+@upcall
+def _learn(
+    group: Group,
+    operation: Text,
+    out_bytes: int,
+    out_element: int,
+    got_bytes: int,
+    got_element: int,
+    in_place: int,
+    op: Text,
+    root: int,
+    algorithm: Text,
+) -> Script:
+    collective, library = collectives.get(str(operation)), Library.of(group)
+    if not 0 <= root < group.size:
+        raise CommError(f"there is no rank {root} to be the root. The ranks are 0 to {group.size - 1}.")
+    if out_element and got_element and out_element != got_element:
+        out_type, got_type = element_type(out_element), element_type(got_element)
+        raise CommError(f"{operation} cannot turn {out_type} into {got_type}. Give both arrays one dtype.")
+    dtype = element_type(out_element or got_element) if out_element or got_element else np.dtype(np.uint8)
+    count = _count(collective, group, root, out_bytes // dtype.itemsize, got_bytes // dtype.itemsize)
+    prepared = library.prepare(
+        group,
+        collective.name,
+        count,
+        dtype,
+        algorithm=str(algorithm),
+        op=str(op),
+        root=root,
+        in_place=bool(in_place),
+    )
+    library.remember(group, prepared)
+    return prepared.script
+
+
+@inner
+def mix_text(key: int, text: Text) -> int:
+    address = word(text)
+    while load_byte(address):
+        key = (key ^ load_byte(address)) * _FNV_PRIME
+        address += 1
+    return key * _FNV_PRIME
+
+
+@routine
+def run_collective(
+    group: Group,
+    operation: Text,
+    out: int,
+    out_bytes: int,
+    out_element: int,
+    got: int,
+    got_bytes: int,
+    got_element: int,
+    op: Text,
+    root: int,
+    algorithm: Text,
+) -> int:
+    in_place = out == got and out_bytes > 0 and got_bytes > 0
+    if out != got and out < got + got_bytes and got < out + out_bytes:
+        return fail("the two arrays overlap. Give separate ones, or start both at the same element.")
+    key = mix_text(mix_text(mix_text(1, operation), op), algorithm)
+    key = ((key ^ out_element) * _FNV_PRIME ^ got_element) * _FNV_PRIME ^ (root << 1 | in_place)
+    bucket = group.buckets + 8 * ((key ^ out_bytes + got_bytes) * _FNV_PRIME >> 40 & BUCKETS - 1)
+    script = Script(load(bucket))
+    while script and not (
+        script.key == key and script.out_bytes == out_bytes and script.got_bytes == got_bytes
+    ):
+        script = script.next
+    if not script:
+        script = _learn(
+            group, operation, out_bytes, out_element, got_bytes, got_element, in_place, op, root, algorithm
+        )
+        if script.address == FAILED:
+            return FAILED
+        script.key, script.out_bytes, script.got_bytes = key, out_bytes, got_bytes
+        script.next = Script(load(bucket))
+        store(bucket, script)
+    return execute(script, out, got)

@@ -1,0 +1,113 @@
+"""The three ways in which hoplab compiles a function: `@jit`, `@inner` and `@routine`."""
+
+import contextlib
+import ctypes
+import hashlib
+import os
+import pickle
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import serialize, sigutils
+from numba.core.caching import NullCache
+from numba.core.ccallback import CFunc
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
+
+from hoplab.native import cache
+from hoplab.native.words import Symbol, signature_of
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Without reference counts or Python's checks on division, a function can neither allocate nor raise.
+BARE = {"_nrt": False, "error_model": "numpy"}
+
+
+class Store(NullCache):
+    """A file for each compiled signature, and no index: writers that meet cannot mix their entries up."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self.folder, self.name = folder, name.replace("<", "").replace(">", "")
+
+    def path(self, signature: Any) -> Path:
+        arguments = repr(tuple(sigutils.normalize_signature(signature)[0]))
+        return self.folder / f"{self.name}-{hashlib.sha256(arguments.encode()).hexdigest()[:16]}"
+
+    def turn(self, signature: Any) -> contextlib.AbstractContextManager[Any]:
+        """Held while compiling, so that other processes wait and then load."""
+        path = self.path(signature)
+        return contextlib.nullcontext() if path.exists() else cache.lock(path)
+
+    def load_overload(self, signature: Any, context: Any) -> CompileResult | None:
+        try:
+            stored = self.path(signature).read_bytes()
+        except OSError:
+            return None
+        if hashlib.sha256(stored[32:]).digest() != stored[:32]:
+            return None
+        if not hasattr(context, "hoplab_refreshed"):  # Slow, and loading needs it only once.
+            context.refresh()
+            context.hoplab_refreshed = True
+        return CompileResult._rebuild(context, *pickle.loads(stored[32:]))
+
+    def save_overload(self, signature: Any, result: CompileResult) -> None:
+        if result.lifted or result.library.has_dynamic_globals:
+            return  # It holds addresses of this process.
+        path, payload = self.path(signature), serialize.dumps(result._reduce())
+        partial = path.with_name(f"{path.name}.{os.getpid()}")
+        with contextlib.suppress(OSError):  # A full disk costs the cache, not the run.
+            partial.write_bytes(hashlib.sha256(payload).digest() + payload)
+            partial.replace(path)
+
+
+class CachedDispatcher(CPUDispatcher):
+    def compile(self, sig: Any) -> Any:
+        with global_compiler_lock, self._cache.turn(sig):
+            return super().compile(sig)
+
+
+def _store(function: Callable[..., Any], folder: Path | None = None) -> Store:
+    return Store(folder or cache.folder(Path(function.__code__.co_filename)), function.__qualname__)
+
+
+def jit(function: F, folder: Path | None = None, pipeline_class: Any = None, **options: Any) -> F:
+    """Callable from Python without the GIL. Compiled on the first call, once for all processes."""
+    options = {"nopython": True, "nogil": True, "_nrt": True, "no_cfunc_wrapper": True, **options}
+    pipeline = {"pipeline_class": pipeline_class} if pipeline_class else {}
+    dispatcher = CachedDispatcher(function, targetoptions=options, **pipeline)
+    dispatcher._cache = _store(function, folder)
+    return cast(F, dispatcher)
+
+
+def inner(function: F) -> F:
+    """A helper of compiled code, copied into each caller. It cannot allocate or return arrays."""
+    return cast(F, numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **BARE))
+
+
+class Routine(Symbol):
+    """Compiled once and called by address, so that its callers compile and load quickly."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        signature = signature_of(function)
+        self._compiled = CFunc(function, (signature.args, signature.return_type), {}, dict(BARE))
+        self._compiled._cache = store = _store(function)
+        with global_compiler_lock, store.turn(signature):
+            self._compiled.compile()
+        super().__init__(function, self._compiled.address, ctypes.c_int64)
+
+
+def routine(function: F) -> F:
+    """A C function of integers and structs, typed by its annotations, and compiled or loaded on import.
+
+    Python and compiled code both call it by name; `pointer_to` gives its address for `words.call`.
+    It reports an error by returning `fail(...)`, never by raising.
+    """
+    return cast(F, Routine(function))
+
+
+def pointer_to(function: Callable[..., Any]) -> int:
+    """The address of a routine, in Python."""
+    return cast(Symbol, function).address

@@ -1,0 +1,178 @@
+"""Long messages, moved with as few copies as the transport allows.
+
+The sender posts an `offer` under its API's own route. When that API has found the receive, it calls
+`accept`, and both requests end as DONE by the best of three ways:
+
+1. one copy straight out of the sender's shared array;
+2. one copy by the kernel, out of its private memory;
+3. a pipeline of packets.
+
+A sender that is only waiting takes part of a long single copy on itself.
+"""
+
+from hoplab.native import libc
+from hoplab.native.jit import inner, routine
+from hoplab.native.memory import compare_and_swap, copy, pause, stack_words
+from hoplab.native.structs import Atomic, AtomicOnNewLine, Struct, field_address
+from hoplab.native.upcalls import FAILED, fail
+from hoplab.native.words import call
+from hoplab.transports.endpoint import DONE, Endpoint, Offer, Packet, Peer, Request, kind_of, route
+from hoplab.transports.packets import post, stream
+
+PROTOCOL = 1
+TAKEN, SEND_PIECES, PIECE, HELP = range(4)
+
+OFFER_BYTES = Offer.SIZE
+KERNEL_COPY_BYTES = 256 * 1024  # Below this, a pipeline that stays in the cache beats pinning pages.
+SHARED_COPY_BYTES = 128 * 1024  # Below this, the copy is over before the sender can join in.
+PART_BYTES = 32 * 1024
+MOST_PARTS = 64
+HELPER_PATIENCE_NS = 1_000_000_000  # How long an aborted receiver waits for a part that may still be written.
+
+
+class Share(Struct):
+    """A copy shared out in parts. The receiver takes them from the front, and the sender from the back."""
+
+    unclaimed: Atomic  # ticket << 16 | front << 8 | back. The ticket tells this copy from earlier ones.
+    helped: AtomicOnNewLine  # Parts that the sender has finished, or FAILED.
+
+
+@inner
+def offer(request: Request, announce: int, tag: int, first: int) -> int:
+    """Announce a send with a packet whose payload is an Offer."""
+    return post(request.peer, announce, tag, first, 0, request.address, OFFER_BYTES)
+
+
+@inner
+def dismiss(peer: Peer, offered: Offer) -> int:
+    """Let the sender go on, whether or not its message was taken."""
+    return post(peer, route(PROTOCOL, TAKEN, 0), offered.index, 0, 0, 0, 0)
+
+
+@inner
+def is_mapped(peer: Peer, remote: int, nbytes: int) -> bool:
+    return peer.window <= remote and remote + nbytes <= peer.window_end
+
+
+@inner
+def land(request: Request, offset: int, source: int, nbytes: int) -> None:
+    """Put bytes that have arrived into a receive's buffer."""
+    if request.combine:
+        call(request.combine, request.data + offset, request.operand + offset, source, nbytes)
+    else:
+        copy(request.data + offset, source, nbytes)
+    request.endpoint.copies += nbytes
+
+
+@routine
+def _copy_across(peer: Peer, local: int, remote: int, nbytes: int, writing: int) -> int:
+    peer.endpoint.copies += nbytes
+    peer.endpoint.bytes_moved += nbytes
+    if is_mapped(peer, remote, nbytes):
+        mapped = remote + peer.window_shift
+        copy(mapped if writing else local, local if writing else mapped, nbytes)
+        return 0
+    while nbytes:
+        here, there = stack_words(local, nbytes), stack_words(remote, nbytes)
+        if writing:
+            moved = libc.process_vm_writev(peer.pid, here, 1, there, 1, 0)
+        else:
+            moved = libc.process_vm_readv(peer.pid, here, 1, there, 1, 0)
+        if moved <= 0:
+            return fail("rank {}'s buffer vanished in the middle of a message.", peer.rank)
+        local, remote, nbytes = local + moved, remote + moved, nbytes - moved
+    return 0
+
+
+@inner
+def _parts(nbytes: int) -> int:
+    return min(nbytes // PART_BYTES, MOST_PARTS)
+
+
+@routine
+def _copy_parts(
+    peer: Peer, share: Share, ticket: int, local: int, remote: int, nbytes: int, writing: int
+) -> int:
+    """Claim and copy parts until none is left, and return how many this rank copied."""
+    parts, copied = _parts(nbytes), 0
+    part_bytes = nbytes // parts & -64
+    while True:
+        unclaimed = share.unclaimed
+        front, back = unclaimed >> 8 & 0xFF, unclaimed & 0xFF
+        if unclaimed >> 16 != ticket or front == back:
+            return copied
+        take = max(1, (back - front) // 3)  # Few claims, and yet both finish together.
+        rest = unclaimed - take if writing else unclaimed + (take << 8)
+        if compare_and_swap(field_address(share, "unclaimed"), unclaimed, rest):
+            first = back - take if writing else front
+            start, end = first * part_bytes, nbytes if first + take == parts else (first + take) * part_bytes
+            if _copy_across(peer, local + start, remote + start, end - start, writing) == FAILED:
+                return FAILED
+            copied += take
+            if writing:
+                share.helped = copied
+
+
+@routine
+def _copy_together(request: Request, offered: Offer) -> int:
+    peer, endpoint, nbytes = request.peer, request.endpoint, request.nbytes
+    share, parts = Share(peer.share_in), _parts(nbytes)
+    ticket = (share.unclaimed >> 16) + 1
+    share.helped = 0
+    share.unclaimed = ticket << 16 | parts
+    if post(peer, route(PROTOCOL, HELP, 0), offered.index, request.data, ticket, 0, 0) == FAILED:
+        return FAILED
+    copied = _copy_parts(peer, share, ticket, request.data, offered.data, nbytes, 0)
+    if copied == FAILED:
+        share.unclaimed = ticket << 16
+        return FAILED
+    give_up_ns = 0
+    while share.helped != parts - copied:
+        pause()
+        if endpoint.aborted >= endpoint.epoch:
+            give_up_ns = give_up_ns or libc.now_ns() + HELPER_PATIENCE_NS
+        if share.helped == FAILED or 0 < give_up_ns < libc.now_ns():
+            return fail("rank {} did not finish its part of a message.", peer.rank)
+    return 0
+
+
+@routine
+def accept(request: Request, offered: Offer) -> int:
+    """Take an offered message from `request.peer` into a buffer that is known to be large enough."""
+    peer, endpoint = request.peer, request.endpoint
+    request.nbytes = nbytes = offered.nbytes
+    mapped = is_mapped(peer, offered.data, nbytes)
+    if not mapped and not (peer.pid and nbytes >= KERNEL_COPY_BYTES and not request.combine):
+        request.moved = 0
+        return post(peer, route(PROTOCOL, SEND_PIECES, 0), offered.index, request.index, 0, 0, 0)
+    if nbytes >= SHARED_COPY_BYTES and peer.share_in and not endpoint.crowded and not request.combine:
+        if _copy_together(request, offered) == FAILED:
+            return FAILED
+    elif mapped:
+        land(request, 0, offered.data + peer.window_shift, nbytes)
+        endpoint.bytes_moved += nbytes
+    elif _copy_across(peer, request.data, offered.data, nbytes, 0) == FAILED:
+        return FAILED
+    request.state = DONE
+    return dismiss(peer, offered)
+
+
+@routine
+def handle(endpoint: Endpoint, peer: Peer, packet: Packet, payload: int) -> int:
+    """A packet's tag is the index of this rank's request."""
+    request, kind = endpoint.requests.at(packet.tag), kind_of(packet)
+    if kind == TAKEN:
+        request.state = DONE
+    elif kind == PIECE:
+        land(request, packet.second, payload, packet.nbytes)
+        request.moved += packet.nbytes
+        if request.moved == request.nbytes:
+            request.state = DONE
+    elif kind == SEND_PIECES:
+        return stream(request, route(PROTOCOL, PIECE, 0), packet.first, 0)
+    elif peer.pid or is_mapped(peer, packet.first, request.nbytes):
+        share = Share(peer.share_out)
+        if _copy_parts(peer, share, packet.second, request.data, packet.first, request.nbytes, 1) == FAILED:
+            share.helped = FAILED
+            return FAILED
+    return 0

@@ -1,0 +1,125 @@
+"""The shared-memory transport's compiled half: a lock-free ring from each rank to each other.
+
+A ring has one writer and one reader. A packet takes one slot, a cache line with room for a tiny
+payload; a longer payload goes into a ring of bytes beside the slots. The reader polls the next slot's
+sequence number, so a short message moves one cache line and nothing else.
+"""
+
+from hoplab.native.jit import inner, routine
+from hoplab.native.memory import copy
+from hoplab.native.structs import LINE_BYTES, Atomic, Struct
+from hoplab.native.upcalls import FAILED
+from hoplab.transports.endpoint import PACKET_BYTES, Packet, Peer, Transport
+from hoplab.transports.packets import deliver
+from hoplab.transports.progress import wake
+
+SLOT_BYTES = 64
+INLINE_BYTES = SLOT_BYTES - Packet.SIZE
+SLOTS = 256
+DATA_BYTES = 8 * PACKET_BYTES  # With the slots, the 256 rings of 16 ranks fit in 43 MB.
+CREDIT_SLOTS = SLOTS // 4  # Room is handed back in batches, since each one moves a cache line.
+CREDIT_BYTES = PACKET_BYTES
+
+# Where the parts of a ring lie. A payload never wraps: it runs on into a spare packet's worth at the end.
+SHARE_AT = LINE_BYTES
+SLOTS_AT = 4096
+DATA_AT = SLOTS_AT + SLOTS * SLOT_BYTES
+RING_BYTES = DATA_AT + DATA_BYTES + PACKET_BYTES
+
+
+class Credit(Struct):
+    """The start of a ring: how much of it the reader has finished with."""
+
+    slots: Atomic
+    nbytes: Atomic
+
+
+class Side(Struct):
+    """One rank's private place in a ring. Counts only grow."""
+
+    ring: Credit
+    slots: int
+    nbytes: int
+    credited_slots: int
+    credited_bytes: int
+    peer: Peer
+
+
+class Rings(Transport):
+    readers: Side
+    count: int
+
+
+@inner
+def _slot(side: Side) -> Packet:
+    return Packet(side.ring.address + SLOTS_AT + (side.slots & SLOTS - 1) * SLOT_BYTES)
+
+
+@inner
+def _payload(side: Side, slot: Packet, room: int) -> int:
+    return side.ring.address + DATA_AT + (side.nbytes & DATA_BYTES - 1) if room else slot.at(1).address
+
+
+@inner
+def _room_for(nbytes: int) -> int:
+    return 0 if nbytes <= INLINE_BYTES else (nbytes + SLOT_BYTES - 1) & -SLOT_BYTES
+
+
+@inner
+def _fits(writer: Side, room: int) -> bool:
+    return (
+        writer.slots - writer.credited_slots < SLOTS
+        and writer.nbytes + room - writer.credited_bytes <= DATA_BYTES
+    )
+
+
+@routine
+def put(peer: Peer, route: int, tag: int, first: int, second: int, data: int, nbytes: int) -> int:
+    writer, room, endpoint = Side(peer.link), _room_for(nbytes), peer.endpoint
+    if not _fits(writer, room):
+        writer.credited_slots, writer.credited_bytes = writer.ring.slots, writer.ring.nbytes
+        if not _fits(writer, room):
+            return 0
+    slot, epoch, sequence = _slot(writer), endpoint.epoch, writer.slots + 1
+    if nbytes:
+        copy(_payload(writer, slot, room), data, nbytes)
+    slot.epoch, slot.route, slot.nbytes, slot.tag, slot.first, slot.second = (
+        epoch,
+        route,
+        nbytes,
+        tag,
+        first,
+        second,
+    )
+    slot.sequence = sequence  # Publishes the rest; the reader's acquire load pairs with this.
+    writer.slots = sequence
+    writer.nbytes += room
+    endpoint.copies += nbytes
+    wake(peer)
+    return 1
+
+
+@routine
+def poll(rings: Rings) -> int:
+    """Takes one packet from each peer at most: the receive for the next may be about to be posted."""
+    packets = 0
+    for index in range(rings.count):
+        reader = rings.readers.at(index)
+        slot = _slot(reader)
+        if slot.sequence != (reader.slots + 1) & 0xFFFF:
+            continue
+        room = _room_for(slot.nbytes)
+        outcome = deliver(rings.endpoint, reader.peer, slot, _payload(reader, slot, room))
+        reader.slots += 1
+        reader.nbytes += room
+        if (
+            reader.slots - reader.credited_slots >= CREDIT_SLOTS
+            or reader.nbytes - reader.credited_bytes >= CREDIT_BYTES
+        ):
+            reader.ring.slots = reader.credited_slots = reader.slots
+            reader.ring.nbytes = reader.credited_bytes = reader.nbytes
+            wake(reader.peer)
+        if outcome == FAILED:
+            return FAILED
+        packets += 1
+    return packets

@@ -1,0 +1,95 @@
+"""The shared-memory transport's set-up: each rank owns one segment, and maps those of its peers.
+
+A segment holds its owner's doorbell, the rings that lead to it, and its shared arrays. It is a memfd:
+it has no name to leave behind, takes no room in /dev/shm, and only pages that are touched exist.
+"""
+
+import ctypes
+import mmap
+import os
+from typing import Any
+
+import psutil
+
+from hoplab.errors import ClusterError
+from hoplab.native import libc
+from hoplab.native.jit import pointer_to
+from hoplab.transports import rings
+from hoplab.transports.arena import Arena
+from hoplab.transports.endpoint import MAX_PEERS, Doorbell, Endpoint, Peer
+
+SPARE_AT = 2048  # Two pairs of cache lines that nothing else uses, for timing a line's crossing.
+RINGS_AT = 4096
+ARENA_AT = RINGS_AT + MAX_PEERS * rings.RING_BYTES
+LARGEST_ARENA_BYTES = 64 << 30  # Keeps the segments of MAX_PEERS ranks within a 47-bit address space.
+
+
+class Segment:
+    def __init__(self, descriptor: int) -> None:
+        try:
+            self.memory = mmap.mmap(descriptor, 0)
+        except OSError as error:
+            raise ClusterError(f"cannot map shared memory: {error.strerror}. Raise `ulimit -v`.") from None
+        self.address = ctypes.addressof(ctypes.c_char.from_buffer(self.memory))
+
+    def ring_from(self, rank: int) -> int:
+        return self.address + RINGS_AT + rank * rings.RING_BYTES
+
+
+class SharedMemory:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._descriptor = os.memfd_create("hoplab")
+        arena_bytes = min(psutil.virtual_memory().total, LARGEST_ARENA_BYTES)
+        os.ftruncate(self._descriptor, ARENA_AT + arena_bytes + -(ARENA_AT + arena_bytes) % (2 << 20))
+        self._own = Segment(self._descriptor)
+        self.segments: dict[int, Segment] = {}
+        self.arena = Arena(self._own.memory, self._own.address, ARENA_AT)
+        self._readers, self._writers = rings.Side.allocate(MAX_PEERS), rings.Side.allocate(MAX_PEERS)
+        self.transport = rings.Rings.allocate(
+            poll=pointer_to(rings.poll), endpoint=endpoint, readers=self._readers
+        )
+        endpoint.doorbell = Doorbell(self._own.address)
+
+    def card(self) -> dict[str, Any]:
+        return {"pid": os.getpid(), "descriptor": self._descriptor, "address": self._own.address}
+
+    def connect(self, peer: Peer, card: dict[str, Any]) -> None:
+        own, itself = self._own, peer.rank == self._endpoint.rank
+        theirs = own if itself else _open(peer.rank, card)
+        inbound, outbound = own.ring_from(peer.rank), theirs.ring_from(self._endpoint.rank)
+        self._readers.at(len(self.segments)).update(ring=inbound, peer=peer)
+        self.segments[peer.rank] = theirs
+        peer.update(
+            put=pointer_to(rings.put),
+            link=self._writers.at(peer.rank).update(ring=outbound),
+            doorbell=theirs.address,
+            window=card["address"] + ARENA_AT,
+            window_end=card["address"] + len(theirs.memory),
+            window_shift=theirs.address - card["address"],
+            pid=card["pid"] if _kernel_can_copy(card) else 0,
+            share_in=0 if itself else inbound + rings.SHARE_AT,
+            share_out=outbound + rings.SHARE_AT,
+        )
+
+    def begin(self, size: int) -> None:
+        """Poll only the ranks that take part in a call."""
+        self.transport.count = sum(rank < size for rank in self.segments)
+
+
+def _open(rank: int, card: dict[str, Any]) -> Segment:
+    try:
+        descriptor = os.open(f"/proc/{card['pid']}/fd/{card['descriptor']}", os.O_RDWR)
+    except OSError as error:
+        raise ClusterError(f"cannot open rank {rank}'s shared memory: {error.strerror}.") from None
+    try:
+        return Segment(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _kernel_can_copy(card: dict[str, Any]) -> bool:
+    """Yama and containers may forbid one process to read another."""
+    word = ctypes.c_int64()
+    here, there = (ctypes.c_int64 * 2)(ctypes.addressof(word), 8), (ctypes.c_int64 * 2)(card["address"], 8)
+    return libc.process_vm_readv(card["pid"], ctypes.addressof(here), 1, ctypes.addressof(there), 1, 0) == 8
