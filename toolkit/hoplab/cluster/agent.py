@@ -7,6 +7,7 @@ import os
 import pickle
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from functools import partial
@@ -23,6 +24,7 @@ from hoplab.native import cache
 
 NODE_MODULE = "hoplab.kernels.node"
 INTERRUPT_SIGNAL = signal.SIGUSR1  # ipykernel swaps its own handler of SIGINT in and out.
+SECOND_LOOK_SECONDS = 0.07  # A rank counts as waiting only after two naps of up to 20 ms between looks.
 
 
 class Agent:
@@ -102,7 +104,11 @@ class Agent:
                 if self._activity is Activity.INTERPRETING:
                     signal.pthread_kill(threading.main_thread().ident or 0, INTERRUPT_SIGNAL)
                 continue
-            self._link.send(Message(News.STATUS, self._rank, epoch, self.node.status()))
+            status = self.node.status()
+            if command is Command.ABORT and not (status["waiting"] or status["finished"]):
+                time.sleep(SECOND_LOOK_SECONDS)
+                status = self.node.status()
+            self._link.send(Message(News.STATUS, self._rank, epoch, status))
             if command is Command.ABORT:
                 self._aborted_epoch = epoch
                 self.node.abort(epoch)

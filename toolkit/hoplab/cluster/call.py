@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from math import inf
 from queue import Empty
 
 import psutil
@@ -17,7 +18,8 @@ from hoplab.cluster.link import Command, Message, News
 from hoplab.errors import ClusterError, DeadlockError, HoplabError, KernelError, StoppedError
 from hoplab.kernels.user import Activity
 
-POLL_SECONDS = 0.4  # Each poll wakes a thread beside every rank; two must fit well into 2 s.
+POLL_SECONDS = 0.4  # Each poll wakes a thread beside every rank; it takes two to see one waiting.
+CONFIRM_SECONDS = 0.15  # Until the next poll, when all ranks were waiting: there is nothing to disturb.
 INTERRUPT_SECONDS = 0.25  # Time to notice the abort word, before plain Python is interrupted.
 LAST_WORDS_SECONDS = 0.75  # How long the caller then waits to hear where the ranks were.
 GRACE_SECONDS = 3.0  # For a busy rank to reach its next poll: less than replacing it would take.
@@ -48,11 +50,13 @@ class Call:
         futures = [self._crew.apply(engine.id, agent.execute, *arguments) for engine in engines]
         for rank, future in enumerate(futures):
             future.add_done_callback(partial(self._note_reply, rank))
+        polled = time.monotonic()
         while not self._settled():
-            deadline = time.monotonic() + POLL_SECONDS
-            self._listen(self._settled, deadline)
-            if time.monotonic() >= deadline:
+            next_poll = polled + (CONFIRM_SECONDS if self._suspicious() else POLL_SECONDS)
+            self._hear_one(min(next_poll, self._deadline()))
+            if time.monotonic() >= next_poll:
                 self._poll()
+                polled = time.monotonic()
         if self._all_done() and not any(state.failure for state in self._states):
             self._job.finish([pickle.loads(future.result()) for future in futures])
             return True
@@ -67,9 +71,14 @@ class Call:
     def _broken(self) -> bool:
         return bool(self._controller_fault) or any(state.lost for state in self._states)
 
+    def _suspicious(self) -> bool:
+        return self._standstill is not None and not any(state.unanswered for state in self._states)
+
+    def _deadline(self) -> float:
+        return (self._began or inf) + (self._request.timeout or inf)
+
     def _overdue(self) -> bool:
-        timeout = self._request.timeout
-        return timeout is not None and self._began is not None and time.monotonic() - self._began > timeout
+        return time.monotonic() >= self._deadline()
 
     def _settled(self) -> bool:
         failed = any(state.failure for state in self._states)
@@ -77,9 +86,12 @@ class Call:
         return bool(failed or ended or self._broken() or self._all_done())
 
     def _listen(self, enough: Callable[[], bool], deadline: float) -> None:
-        while not enough() and (seconds := deadline - time.monotonic()) > 0:
-            with suppress(Empty):
-                self._hear(self._inbox.get(timeout=seconds))
+        while not enough() and time.monotonic() < deadline:
+            self._hear_one(deadline)
+
+    def _hear_one(self, deadline: float) -> None:
+        with suppress(Empty):
+            self._hear(self._inbox.get(timeout=max(deadline - time.monotonic(), 0)))
 
     def _hear(self, message: Message) -> None:
         news, rank, epoch, body = message

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from tornado.ioloop import IOLoop
 import hoplab
 from hoplab.cluster import sweeper
 from hoplab.errors import ClusterError
+from hoplab.kernels.user_failure import is_user_file
 from hoplab.native import cache
 
 LOOPBACK = "127.0.0.1"
@@ -171,6 +173,12 @@ def _lacks_bytecode(package: str) -> bool:
     return sys.dont_write_bytecode or not os.access(Path(spec.origin).parent, os.W_OK)
 
 
+def _is_library_frame(line: str) -> bool:
+    """In faulthandler's account of a crash, which would otherwise bury the user's own frames."""
+    frame = re.fullmatch(r'  File "(.+)", line \d+ in .+', line)
+    return frame is not None and not is_user_file(frame[1])
+
+
 def _ending(launcher: Any) -> str:
     code = launcher.stop_data["exit_code"]
     if code is None:
@@ -179,5 +187,6 @@ def _ending(launcher: Any) -> str:
         how = f"was killed by {signal.Signals(-code).name}"
     else:
         how = f"exited with status {int(code)}"
-    lines = launcher.get_output().partition("\nExtension modules:")[0].strip().splitlines()[-LOG_LINES:]
+    log = launcher.get_output().partition("\nExtension modules:")[0]
+    lines = [line for line in log.splitlines() if line.strip() and not _is_library_frame(line)][-LOG_LINES:]
     return "\n    ".join([f"{how}. Its last words:", *lines]) if lines else f"{how}."

@@ -82,7 +82,7 @@ def _doing(state: RankState, cells: dict[str, str]) -> str:
         return "lost its engine"
     if failure and not failure.stopped:
         return replace(failure, places=()).describe(cells).partition("\n")[0]
-    if status.get("finished"):
+    if status.get("finished") or (state.left and not failure):
         return "finished"
     if state.activity.prepares:
         return state.activity.value

@@ -10,14 +10,19 @@ MAX_CAUSE_CHARACTERS = 400  # A few lines; the names of types can run to pages.
 REMEDY = "Kernels take numba's subset of Python. Without @kernel, the function runs as plain Python."
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_PLACE = re.compile(r'^\s*(?:During: .* at (.+) \((\d+)\)|File "(.+)", line (\d+):)$', re.MULTILINE)
+_PLACE = re.compile(
+    r'(?:^During: .* at|Raised from) (.+) \((\d+)\)$|^\s*File "(.+)", line (\d+):$', re.MULTILINE
+)
 _REFUSAL = re.compile(r"raised a specific error:\n\s*\w+Error: (?!Failed in nopython)(.+)")
 _REWORDINGS = {
     r"NameError: (name '\w+' is not defined)": r"\1",
     r"Untyped global name ('\w+'): Cannot .* <class '(.+?)'>.*": r"compiled code cannot use \1, a \2",
     r"Cannot unify (.+) and (.+) for '(\w+)[.\d]*', defined at .*": r"'\3' cannot be both \1 and \2",
     r"Invalid use of BoundFunction\(.*?'(\w+)'\) for .* with parameters (.*)": r"\1 cannot take \2",
-    r" at 0x[0-9a-f]+|\bk[0-9a-f]{24}_\w+\.": "",
+    r"Use of unsupported opcode \(IMPORT_NAME\).*": "import modules above the kernel, not inside it",
+    r"of type Module\(<module ('[\w.]+').*": r"of the module \1, in compiled code",
+    r"Literal\[(\w+)\]\(.*?\)": r"\1",
+    r" Raised from .*| at 0x[0-9a-f]+|\bk[0-9a-f]{24}_\w+\.": "",
 }
 
 

@@ -79,10 +79,10 @@ class Failure:
         return "\n".join([f"raised {self.kind}: {self.message}".removesuffix(": "), *places])
 
 
-def cell_alias(filename: str) -> str | None:
-    """A name for a notebook cell's file that stays the same from one Jupyter kernel to the next."""
+def cell_alias(filename: str) -> str:
+    """A name for a file that stays the same from one Jupyter kernel to the next, as a cell's does not."""
     match = re.search(r"ipykernel_\d+[/\\](\w+)\.py$", filename)
-    return f"<cell {match[1]}>" if match else None
+    return f"<cell {match[1]}>" if match else filename
 
 
 def _cell_name(filename: str) -> str | None:

@@ -119,14 +119,14 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, CodeType):
             self._packer.names.update(obj.co_names)
-            if alias := cell_alias(obj.co_filename):
-                self._packer.cells[alias] = obj.co_filename
-                return self.dispatch_table[CodeType](obj.replace(co_filename=alias))
-        elif isinstance(obj, Kernel):
+            alias = cell_alias(obj.co_filename)
+            self._packer.cells[alias] = obj.co_filename
+            return _code_in, (alias, *self.dispatch_table[CodeType](obj))
+        if isinstance(obj, Kernel):
             return self._reduce_compiled(obj, {"no_cfunc_wrapper": True}, [])
-        elif _is_dispatcher(obj):
+        if _is_dispatcher(obj):
             return self._reduce_dispatcher(obj)
-        elif isinstance(obj, ModuleType) and not _is_user_module(obj):
+        if isinstance(obj, ModuleType) and not _is_user_module(obj):
             self._note_library(obj)
         elif isinstance(obj, ModuleType):
             self._packer.has_modules = True
@@ -202,6 +202,11 @@ def load(packed: bytes, definitions: Any) -> Any:
 def _is_dispatcher(obj: object) -> bool:
     registry = sys.modules.get("numba.core.registry")  # If it is not imported, nothing is under @njit.
     return registry is not None and isinstance(obj, getattr(registry, "CPUDispatcher", ()))
+
+
+def _code_in(filename: str, build: Callable[..., CodeType], parts: tuple[object, ...]) -> CodeType:
+    """cloudpickle may drop the file's name, without which no error could show the user's line."""
+    return build(*parts).replace(co_filename=filename)
 
 
 def _imported(module: str, name: str) -> object:
