@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from functools import lru_cache, partial
 from math import isnan, nan
 from typing import TYPE_CHECKING
@@ -54,7 +54,6 @@ class Measurer:
             self._pool.ensure(points[0]["ranks"], stop=self._stop, on_progress=self._announce)
         except UsageError as error:  # More engines than this machine can hold.
             return [Outcome(point, point.unfinished_row(UnsupportedError(error))) for point in points]
-        self._announce(f"Measuring {points[0]}")
         found = self._sample(points)
         for attempt in range(1, ATTEMPTS + 1):
             timed = {index: samples for index, samples in enumerate(found) if samples.status == "ok"}
@@ -157,11 +156,9 @@ def _is_overlay(point: Point) -> bool:
 
 
 def _case(point: Point) -> Case:
-    shared = {name: point[name] for name in Case.__dataclass_fields__.keys() & point.values.keys()}
-    return Case(
-        **shared | {"topology": point["topology"] if _is_overlay(point) else None},
-        size_bytes=point.size_bytes,
-    )
+    alike = {field.name: point[field.name] for field in fields(Case) if field.name in point.values}
+    wiring = point["topology"] if _is_overlay(point) else None
+    return replace(Case(**alike), size_bytes=point.size_bytes, topology=wiring)
 
 
 def _joined(first: Samples, more: Samples) -> Samples:

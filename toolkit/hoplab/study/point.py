@@ -52,7 +52,7 @@ class Point:
 
     def row(self, **found: Any) -> Row:
         """The fields, overlaid with what the run chose and found."""
-        row = {
+        row: Row = {
             field: value if value is None or isinstance(value, int) else str(value)
             for field, value in self.values.items()
             if field != "size"

@@ -6,6 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from html import escape
 from math import ceil
+from time import monotonic
+
+LOG_EVERY_S = 5
 
 
 @dataclass(frozen=True)
@@ -79,14 +82,13 @@ def _terminal_bar() -> Iterator[Show]:
 
 
 def _log_lines() -> Show:
-    """A line for every tenth of the points: a log file has no use for more."""
-    last_tenth = -1
+    """A line now and then, and one at the end: a log file has no use for more."""
+    due = 0.0
 
     def show(progress: Progress) -> None:
-        nonlocal last_tenth
-        tenth = 10 * progress.done // progress.total
-        if tenth > last_tenth:
-            last_tenth = tenth
+        nonlocal due
+        if monotonic() >= due or progress.done == progress.total:
+            due = monotonic() + LOG_EVERY_S
             print(f"hoplab: {progress.count} · {progress.message}", file=sys.stderr, flush=True)
 
     return show

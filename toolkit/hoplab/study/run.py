@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal
 
 from hoplab.errors import StoppedError, UsageError
 from hoplab.study import machine
-from hoplab.study.job import Job
+from hoplab.study.job import Job, Pace
 from hoplab.study.measured import Measurer
 from hoplab.study.point import Row
 from hoplab.study.predicted import Predictor
@@ -54,7 +54,7 @@ class Run:
         self._machine = machine.describe()
         self._outcomes: list[Outcome] = []
         self._watchers: list[_Watcher] = []
-        self._told_at = 0.0
+        self._job_message, self._told_at = "", 0.0
         self._lock = threading.Lock()  # Makes a new watcher come either before the run's end or after it.
         self._stop, self._ended = threading.Event(), threading.Event()
         threading.Thread(target=self._run, name="hoplab-run", daemon=True).start()
@@ -154,18 +154,17 @@ class Run:
         return predictor.jobs(predicted) + measurer.jobs(measured)
 
     def _do(self, jobs: list[Job]) -> None:
-        left_s = sum(job.estimate_s for job in jobs)
-        estimated_s = spent_s = 0.0
-        for index, job in enumerate(jobs):
+        pace = Pace(jobs)
+        for job in jobs:
             if self._stop.is_set():
                 raise StoppedError("the run was stopped.")
-            self._announce(job.message, urgent=False)
+            self._job_message = job.message
+            self.progress = replace(self.progress, message=job.message)
+            if job.engines or monotonic() - self._told_at >= TICK_S:
+                self._tell_all()
             started = monotonic()
             self._outcomes += job.work() if job.engines else self._abandonable(job)
-            left_s -= job.estimate_s
-            if index and job.engines == jobs[index - 1].engines:  # The first of a kind also starts things up.
-                estimated_s, spent_s = estimated_s + job.estimate_s, spent_s + monotonic() - started
-            seconds_left = max(0.0, left_s) * spent_s / estimated_s if estimated_s else None
+            seconds_left = pace.seconds_left_after(job, monotonic() - started)
             self.progress = replace(self.progress, done=len(self._outcomes), seconds_left=seconds_left)
 
     def _abandonable(self, job: Job) -> list[Outcome]:
@@ -189,9 +188,10 @@ class Run:
             worker.join(TICK_S)
         return future.result()
 
-    def _announce(self, message: str, urgent: bool = True) -> None:
-        self.progress = replace(self.progress, message=message)
-        if urgent or monotonic() - self._told_at >= TICK_S:
+    def _announce(self, waiting_for: str) -> None:
+        """What the pool waits for. Nothing means that the ranks are running, so no watcher may draw."""
+        self.progress = replace(self.progress, message=waiting_for or self._job_message)
+        if waiting_for:
             self._tell_all()
 
     def _tell_all(self) -> None:
