@@ -79,7 +79,7 @@ class Node:
         self.station.abort(epoch)
 
     def status(self) -> dict[str, Any]:
-        """Safe from any thread. A rank counts as waiting only once it has looked again since the last time."""
+        """Safe from any thread. A rank is `waiting` only if it is in the same wait as the last time."""
         endpoint, stuck = self.station.endpoint, self.station.stuck()
         return {
             "epoch": endpoint.epoch,
