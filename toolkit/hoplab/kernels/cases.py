@@ -41,8 +41,8 @@ def _collective(name: str, summary: str, **traits: bool) -> Operation:
 OPERATIONS = {
     operation.name: operation
     for operation in (
-        _pair("pingpong", "half the round trip between ranks 0 and 1", "pingpong:PingPong"),
-        _pair("bandwidth", "time per message of a stream from rank 0 to rank 1", "bandwidth:Bandwidth"),
+        _pair("pingpong", "half the round trip between ranks 0 and 1", "echo:PingPong"),
+        _pair("bandwidth", "time per message of a stream between ranks 0 and 1", "echo:Bandwidth"),
         _collective("barrier", "nobody leaves until everybody has come", sized=False),
         _collective("bcast", "the root's vector to every rank", rooted=True),
         _collective("scatter", "one of the root's blocks to each rank", rooted=True),
@@ -79,6 +79,11 @@ class Case:
     buffers: str | None = None
     seed: int | None = None
 
+    @property
+    def overlay(self) -> Any:
+        """The topology to forward on, or None where every rank reaches every other."""
+        return None if getattr(self.topology, "name", self.topology) == "full" else self.topology
+
     def element_type(self) -> np.dtype:
         """Bytes, unless the operation reduces: then 8-byte numbers if they fit the size."""
         if self.dtype is not None:
@@ -97,7 +102,9 @@ class Case:
         if ranks < traits.min_ranks:
             raise UnsupportedError(f"{self.operation} needs at least {traits.min_ranks} ranks, not {ranks}.")
         if self.size_bytes > LARGEST_BYTES:
-            raise UnsupportedError(f"sizes above {format_size(LARGEST_BYTES)} can be simulated, not measured.")
+            raise UnsupportedError(
+                f"sizes above {format_size(LARGEST_BYTES)} can be simulated, not measured."
+            )
         if traits.rooted and not 0 <= (self.root or 0) < ranks:
             raise UnsupportedError(f"there is no root {self.root} among ranks 0 to {ranks - 1}.")
         dtype = self.element_type()
