@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, fields, replace
 from functools import lru_cache, partial
 from math import isnan, nan
+from time import monotonic
 from typing import TYPE_CHECKING
 
 from hoplab.algorithms import registry as algorithms
@@ -23,9 +24,11 @@ if TYPE_CHECKING:
 CASE_S = 0.03  # What a small case takes: its check, its warm-up and its rounds.
 BYTES_PER_S = 1e8  # Of a rank's buffers: each is filled, checked, and sent in every round.
 GROUP_S = 0.5  # Sizes are timed together up to this, so that they share a mood and points still stream.
+FIRST_GROUP_S = 0.2  # Somebody is watching an empty plot.
 MOST_CASES = 24  # Interleaved in one call. More would keep the first point waiting for over a second.
 MOST_BYTES = 256 << 20  # Of a rank's buffers in one call, unless a single case needs more.
 ATTEMPTS = 3  # At getting enough undisturbed batches in one mood, before the row is marked.
+PATIENCE_S = 1.5  # For the last group's mood to come back, before a curve goes on in the other one.
 
 
 class Measurer:
@@ -55,11 +58,14 @@ class Measurer:
         except UsageError as error:  # More engines than this machine can hold.
             return [Outcome(point, point.unfinished_row(UnsupportedError(error))) for point in points]
         found = self._sample(points)
+        patient_until = monotonic() + PATIENCE_S
         for attempt in range(1, ATTEMPTS + 1):
             timed = {index: samples for index, samples in enumerate(found) if samples.status == "ok"}
             cases = list(timed.values())
             mood_ns = statistics.choose_mood(cases, self._mood_ns)
-            if attempt == ATTEMPTS or statistics.has_enough(cases, mood_ns):
+            changed = mood_ns != self._mood_ns and not isnan(mood_ns + self._mood_ns)
+            settled = statistics.has_enough(cases, mood_ns) and not (changed and monotonic() < patient_until)
+            if settled or attempt == ATTEMPTS:
                 break
             for index, more in zip(timed, self._sample([points[index] for index in timed]), strict=True):
                 found[index] = _joined(found[index], more)
@@ -120,15 +126,17 @@ def groups(points: list[Point]) -> Iterator[list[Point]]:
     for point in sorted(points, key=lambda point: point["ranks"]):
         by_size = comparisons.setdefault((point["ranks"], point["operation"]), {})
         by_size.setdefault(point.size_bytes, []).append(point)
+    limit_s = FIRST_GROUP_S
     for by_size in comparisons.values():
         group: list[Point] = []
         for size in sorted(by_size):
             for rivals in _parts(by_size[size]):
-                if group and not (_fits(group + rivals) and _seconds(group + rivals) <= GROUP_S):
+                if group and not (_fits(group + rivals) and _seconds(group + rivals) <= limit_s):
                     yield group
-                    group = []
+                    group, limit_s = [], GROUP_S
                 group = group + rivals
         yield group
+        limit_s = GROUP_S
 
 
 def _parts(rivals: list[Point]) -> list[list[Point]]:
