@@ -1,4 +1,4 @@
-"""Fixtures for tests that drive real JupyterLab in real Chromium. A test asks for `open_notebook`."""
+"""Fixtures for tests that drive real JupyterLab in real Chromium. Any test may ask for `open_notebook`."""
 
 import json
 import os
@@ -17,7 +17,6 @@ from playwright.sync_api import expect, sync_playwright
 PATIENCE_SECONDS = 150  # A cold cache on a loaded machine.
 SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false"},
-    "@jupyterlab/notebook-extension/tracker": {"windowingMode": "none"},
 }
 
 # BokehJS's own view of the plot in an element: the legend's labels, and how many points each has.
@@ -104,19 +103,25 @@ class Notebook:
 
 
 @pytest.fixture(scope="session")
-def chromium():
+def chromium_path():
     path = shutil.which("chromium") or shutil.which("chromium-browser")
     if path is None:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("no chromium on PATH")
+    return path
+
+
+@pytest.fixture
+def chromium(chromium_path):
+    """One a test: while Playwright is open its event loop runs, and would get in other tests' way."""
     expect.set_options(timeout=PATIENCE_SECONDS * 1000)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path)
+        browser = playwright.chromium.launch(executable_path=chromium_path)
         yield browser
         browser.close()
 
 
 @pytest.fixture(scope="session")
-def jupyterlab(chromium, tmp_path_factory):
+def jupyterlab(chromium_path, tmp_path_factory):
     """A server that sees none of the user's settings: its address, token and root folder."""
     home = tmp_path_factory.mktemp("jupyter")
     root, token = home / "notebooks", secrets.token_hex()
@@ -136,7 +141,6 @@ def jupyterlab(chromium, tmp_path_factory):
         *("--no-browser", "--allow-root", "--expose-app-in-browser", "--ip=127.0.0.1", "--port=0"),
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LabApp.extension_manager=readonly",
-        "--ServerApp.jpserver_extensions=jupyter_lsp=False",
     ]
     environment = os.environ | {name: str(home / folder) for name, folder in folders.items()}
     with (home / "log").open("w") as log:

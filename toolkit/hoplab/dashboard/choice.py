@@ -13,6 +13,7 @@ from hoplab.errors import UnsupportedError
 from hoplab.kernels.cases import OPERATIONS
 from hoplab.study.fields import AUTO, FIELDS
 from hoplab.study.study import Study
+from hoplab.units import format_size
 
 SIZES = tuple(2**power for power in range(27))  # To 64 MiB: past every cache, yet seconds to measure.
 RANKS = (2, 3, 4, 6, 8, 12, 16, 32, 64, 128, 256, 1024)
@@ -44,9 +45,8 @@ class Choice:
         return any(FIELDS[field].applies(self.operation, origin) for origin in self.origin)
 
     def study(self) -> Study:
-        given: dict[str, Any] = {field: list(getattr(self, field)) for field in LISTS} | {
-            "size": self.sizes()
-        }
+        span = "..".join(format_size(size).replace(" ", "") for size in self.size)
+        given: dict[str, Any] = {field: list(getattr(self, field)) for field in LISTS} | {"size": span}
         return Study(operation=self.operation, **{name: given[name] for name in given if self.applies(name)})
 
     def options(self, field: str) -> list[Option]:

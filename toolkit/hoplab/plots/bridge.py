@@ -141,4 +141,4 @@ class Bridge(anywidget.AnyWidget):
                     self._drawing.notify_all()
             case {"kind": "patch", "patch": patch}:
                 with self.batch():
-                    self._document.apply_json_patch(patch, setter=self)  # type: ignore[arg-type]
+                    self._document.apply_json_patch(patch, setter=self)

@@ -23,6 +23,7 @@ DETAILS = (
 )
 DEFAULTS = {"api": "comm", "algorithm": "auto", "topology": "full"}
 
+NOTE_CHARACTERS = 105  # What fits under a plot at 1,280 pixels.
 OVERSUBSCRIBED = "× oversubscribed: more ranks than cores, so these times include waiting for a core."
 OVERLAY = (
     "Overlay: measured with hop-by-hop forwarding. It shows the cost of forwarding, not link contention."
@@ -90,7 +91,7 @@ class Chart:
         )
         legend_title = _join(column.removesuffix("_bytes") for column in columns)
         notes = _notes(drawn, up, unfinished=len(rows) - len(finished), blank=len(finished) - len(drawn))
-        return cls(across, up, _title(names), legend_title, notes, series)
+        return cls(across, up, _title(names), legend_title, (*_coinciding(series), *notes), series)
 
 
 def records(table: pd.DataFrame, needs: Iterable[Quantity] = ()) -> list[Row]:
@@ -175,13 +176,14 @@ def _telling_columns(names: list[dict[str, str]], rows: list[Row], x: Quantity |
 
 def _identity(name: dict[str, str], columns: list[str]) -> Hashable:
     """What a colour stands for: the same alone or in company, and whether measured or simulated."""
-    chosen = {column: name[column] for column in (*DEFAULTS, *columns) if column != "origin"}
+    telling = [column for column in columns if column != "origin"]
+    chosen = {column: name[column] for column in telling or DEFAULTS}
     return frozenset(item for item in chosen.items() if item[1] not in ("", DEFAULTS.get(item[0])))
 
 
 def _title(names: list[dict[str, str]]) -> str:
     """What all the series share."""
-    order = ("operation", "origin", "ranks", "size_bytes", "api", "algorithm", "topology", "network")
+    order = ("operation", "origin", "ranks", "size_bytes", "api", "algorithm", "topology")
     shared = [column for column in order if len({name[column] for name in names}) == 1]
     return _join(names[0][column] for column in shared if names[0][column] != DEFAULTS.get(column))
 
@@ -208,8 +210,22 @@ def _point(row: Row, x: Quantity | None, y: Quantity) -> Point:
     )
 
 
+def _coinciding(series: tuple[Series, ...]) -> list[str]:
+    """Simulated curves can be identical, and then all but one would seem to be missing."""
+    labels: dict[tuple[str, ...], list[str]] = {}
+    for one in series:
+        if len(one.points) > 1:
+            labels.setdefault(tuple(f"{p.x} {p.y:.6g}" for p in one.points), []).append(one.label)
+    notes = [f"One curve: {' = '.join(same)}" for same in labels.values() if len(same) > 1]
+    if len(notes) > 2 or any(len(note) > NOTE_CHARACTERS for note in notes):
+        return ["Some curves coincide. Click names in the legend to see which."]
+    return notes
+
+
 def _notes(drawn: list[Row], y: Quantity, unfinished: int, blank: int) -> tuple[str, ...]:
+    networks = {describe(row, "network") for row in drawn} - {""}
     notes = {
+        f"Network: {''.join(networks)}": len(networks) == 1,
         OVERSUBSCRIBED: any(row.get("oversubscribed") for row in drawn),
         OVERLAY: any(row.get("overlay") for row in drawn),
         MOODS: _varies(drawn, "mood"),

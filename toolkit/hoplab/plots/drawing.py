@@ -5,24 +5,22 @@ from typing import Any
 
 from bokeh.models import (
     ColumnDataSource,
+    CustomJSTicker,
     CustomJSTickFormatter,
     DataRange1d,
     FactorRange,
     HoverTool,
     InlineStyleSheet,
-    Legend,
-    LegendItem,
-    LogTicker,
-    Title,
 )
+from bokeh.models.annotations.labels import Title
+from bokeh.models.annotations.legends import Legend, LegendItem
 from bokeh.plotting import figure
 
 from hoplab.plots.chart import Chart, Point, Series
 from hoplab.plots.quantities import Quantity
-from hoplab.plots.theme import FONT, LEGEND_CSS, themed_figure
+from hoplab.plots.theme import FONT, LEGEND_CSS, RULE_COLOUR, themed_figure
 
-HEIGHT = 380
-LEGEND_ROWS = 14  # As many as fit beside a plot of that height.
+LEGEND_ROWS = 14  # As many as fit beside a plot.
 BAR_PIXELS = 30
 
 # Bokeh escapes whatever it puts in place of an @field.
@@ -33,6 +31,25 @@ TOOLTIP = """
   <div>@interval</div>
   <div style="color: #57606a">@detail</div>
 </div>
+"""
+
+# Strides that divide ten land on 1 KiB and 1 MiB. Bokeh's own ticker counts from the first point instead.
+BINARY_TICKS = """
+const low = Math.ceil(Math.log2(cb_data.start)), high = Math.floor(Math.log2(cb_data.end));
+if (!isFinite(high - low)) return [];
+const stride = [1, 2, 5].find((stride) => high - low <= 9.5 * stride) ?? 10;
+const powers = Array.from({length: high - low + 1}, (_, step) => low + step);
+return powers.filter((power) => power % stride == 0).map((power) => 2 ** power);
+"""
+# The coarsest round numbers of which at least three are in view.
+DECIMAL_TICKS = """
+const {start, end} = cb_data, low = Math.floor(Math.log10(start)), high = Math.ceil(Math.log10(end));
+if (!isFinite(high - low)) return [];
+const decades = Array.from({length: high - low + 1}, (_, step) => 10 ** (low + step));
+const every = (step) => Array.from({length: Math.round(9 / step)}, (_, index) => 1 + index * step);
+const ticks = [[1], [1, 2, 5], ...[1, 0.5, 0.1, 0.05, 0.01].map(every)].map((mantissas) =>
+  decades.flatMap((decade) => mantissas.map((m) => m * decade)).filter((at) => start <= at && at <= end));
+return ticks.find((some) => some.length >= 3) ?? ticks.at(-1);
 """
 
 
@@ -75,7 +92,6 @@ class Drawing:
 
     def _curves(self, x: Quantity) -> figure:
         root = themed_figure(
-            height=HEIGHT,
             x_axis_type="log",
             y_axis_type="log",
             x_range=DataRange1d(range_padding=0.06),
@@ -83,7 +99,8 @@ class Drawing:
         )
         _label(root.xaxis[0], x)
         _label(root.yaxis[0], self.chart.y)
-        root.xaxis[0].ticker = root.xgrid[0].ticker = LogTicker(base=2, mantissas=[1], desired_num_ticks=8)
+        root.xaxis[0].ticker = root.xgrid[0].ticker = CustomJSTicker(major_code=BINARY_TICKS)
+        root.yaxis[0].ticker = root.ygrid[0].ticker = CustomJSTicker(major_code=DECIMAL_TICKS)
         for series in self.chart.series:
             source, colour = self.sources[series.label], series.look.colour
             band = root.varea("x", "low", "high", source=source, color=colour, alpha=0.14)
@@ -152,9 +169,9 @@ class Drawing:
                 hatch_pattern=series.stroke.hatch,
                 hatch_color=colour,
             )
-            root.segment("low", "label", "high", "label", source=source, color="#808080", line_width=2)
-            font = {"text_font": {"value": FONT}, "text_font_size": "12px", "text_color": "#808080"}
-            root.text("high", "label", "caption", source=source, x_offset=6, text_baseline="middle", **font)
+            root.segment("low", "label", "high", "label", source=source, color=RULE_COLOUR, line_width=2)
+            caption = root.text("high", "label", "caption", source=source, x_offset=6, text_baseline="middle")
+            caption.glyph.update(text_font={"value": FONT}, text_font_size="12px", text_color=RULE_COLOUR)
             self.renderers[series.label] = [bars]
         return root
 

@@ -38,8 +38,9 @@ def _bundle(chart: Chart | None) -> dict[str, Any]:
     from hoplab.plots.picture import png  # matplotlib takes half a second to import: not before it is needed.
 
     image = b64encode(png(chart)).decode()
+    source = f"data:image/png;base64,{image}"
     return {
         "text/plain": f"<plot: {chart.title}>",
         "image/png": image,
-        "text/html": f'<img class="hl-still" alt="{escape(chart.title)}" src="data:image/png;base64,{image}">',
+        "text/html": f'<img class="hl-still" alt="{escape(chart.title)}" src="{source}">',
     }

@@ -69,8 +69,17 @@ def _curves(axes: Axes, chart: Chart, x: Quantity) -> None:
     _label(axes.yaxis, chart.y)
     if lines:
         labels = [series.label for series in chart.series]
-        options = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False, "fontsize": 9}
-        axes.legend(lines, labels, title=chart.legend_title, handlelength=3, alignment="left", **options)
+        axes.legend(
+            lines,
+            labels,
+            title=chart.legend_title,
+            handlelength=3,
+            alignment="left",
+            loc="upper left",
+            bbox_to_anchor=(1, 1),
+            frameon=False,
+            fontsize=9,
+        )
 
 
 def _bars(axes: Axes, chart: Chart) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 from bokeh.models import InlineStyleSheet
 from bokeh.plotting import figure
 
+HEIGHT = 380
 FONT = "system-ui, Helvetica, Arial, sans-serif"
 # Grey at low opacity suits a light page and a dark one alike.
 RULE_COLOUR = "#808080"
@@ -27,7 +28,11 @@ LEGEND_CSS = """
 
 def themed_figure(**options: Any) -> figure:
     """A transparent figure as wide as its container. `options` are those of Bokeh's `figure`."""
-    defaults = {"height": 380, "sizing_mode": "stretch_width", "tools": "pan,box_zoom,reset,save"}
+    defaults: dict[str, Any] = {
+        "height": HEIGHT,
+        "sizing_mode": "stretch_width",
+        "tools": "pan,box_zoom,reset,save",
+    }
     root = figure(**defaults | options, stylesheets=[InlineStyleSheet(css=_TEXT)])
     root.update(background_fill_color=None, border_fill_color=None, outline_line_color=None)
     root.toolbar.update(logo=None, autohide=True)

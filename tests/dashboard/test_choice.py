@@ -1,0 +1,51 @@
+import random
+from dataclasses import replace
+
+from hoplab.dashboard.choice import COMPARISON_RANKS, LISTS, Choice
+from hoplab.dashboard.presets import presets
+from hoplab.kernels.cases import OPERATIONS
+
+
+def valid(choice, field):
+    return [option.value for option in choice.options(field) if option.valid]
+
+
+def test_comparing_topologies_starts_out_simulated_but_can_be_measured():
+    choice = Choice("bcast").toggled("topology", "ring")
+    assert (choice.origin, choice.ranks) == (("simulated",), (COMPARISON_RANKS,))
+    overlay = choice.toggled("origin", "measured").toggled("origin", "simulated").toggled("topology", "mesh")
+    assert (overlay.origin, overlay.topology) == (("measured",), ("full", "ring", "mesh"))
+
+
+def test_an_impossible_topology_is_withdrawn_with_its_reason():
+    choice = Choice("bcast", origin=("simulated",), ranks=(6,), topology=("ring", "hypercube")).settled()
+    (hypercube,) = (option for option in choice.options("topology") if option.value == "hypercube")
+    assert choice.topology == ("ring",)
+    assert not hypercube.valid and "6" in hypercube.hint
+    assert "hypercube" in valid(choice.toggled("ranks", 8), "topology")
+
+
+def test_a_baseline_without_collectives_is_offered_only_between_two_ranks():
+    assert "pyzmq" in valid(Choice("pingpong"), "api")
+    assert "pyzmq" not in valid(Choice("bcast"), "api")
+
+
+def test_the_last_value_of_a_field_stays():
+    assert Choice(api=("bip",)).toggled("api", "bip").api == ("bip",)
+
+
+def test_each_preset_compares_several_series():
+    for preset in presets():
+        assert len(preset.value.study().points()) >= 2 * len(preset.value.sizes()), preset.label
+
+
+def test_any_sequence_of_clicks_describes_a_study():
+    chance, choice = random.Random(0), Choice()
+    for _ in range(200):
+        field = chance.choice(["operation", *LISTS])
+        if field == "operation":
+            choice = replace(choice, operation=chance.choice(list(OPERATIONS))).settled()
+        elif offered := valid(choice, field):
+            choice = choice.toggled(field, chance.choice(offered))
+        assert choice == choice.settled()
+        assert choice.study().unused() == []

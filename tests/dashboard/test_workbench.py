@@ -1,0 +1,93 @@
+import contextlib
+import sys
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+import hoplab as hl
+from hoplab import resources
+from hoplab.apis.registry import APIS, Api
+from hoplab.dashboard import tabs
+from hoplab.dashboard.choice import Choice
+
+MODELLED = Choice("bcast", origin=("modelled",), ranks=(4, 8), algorithm=("binomial",), size=(8, 32))
+
+NEW_TAB = """
+from ipywidgets import Label
+from hoplab.dashboard.tabs import Tab
+
+class Count(Tab):
+    title, order, root = "Count", 0, Label()
+
+    def update(self):
+        self.root.value = f"{len(self.session.table)} rows"
+"""
+
+
+def workbench(choice, lab=None):
+    bench = hl.workbench(lab)
+    bench._controls.choose(choice)
+    return bench
+
+
+def test_there_are_no_results_before_a_run():
+    with pytest.raises(hl.UsageError, match="Press Run"):
+        len(hl.workbench().results)
+
+
+def test_the_axes_can_be_switched():
+    bench = workbench(MODELLED)
+    assert len(bench.run()) == len(bench.results) == 6
+    curves = bench._tab
+    assert list(curves.drawing.sources) == ["4 ranks", "8 ranks"]
+    curves.x_chips.click("against ranks")
+    curves.y_chips.click("Bandwidth")
+    assert list(curves.drawing.sources) == ["8 B", "16 B", "32 B"]
+    assert curves.drawing.sources["8 B"].data["y"] == list(bench.results.table.bandwidth_mb_s[::3])
+
+
+def test_skipped_points_are_explained_once():
+    bench = workbench(Choice("barrier", origin=("simulated",), ranks=(6, 8), topology=("hypercube",)))
+    (reason,) = set(bench.run().table.status) - {"ok"}
+    assert reason.startswith("skipped")
+    assert bench._bar.status.value.count("1 point skipped") == 1
+
+
+def test_a_failed_run_is_explained_and_can_be_followed_by_another(lab, monkeypatch):
+    monkeypatch.setitem(APIS, "<lost>", Api("<lost>", "one that the engines lack", "hoplab.apis.lost"))
+    bench = workbench(Choice(api=("<lost>",), size=(8, 8)), lab)
+    with contextlib.suppress(hl.HoplabError):
+        bench.run()
+    assert "failed" in bench._bar.status.value
+    assert "&lt;lost&gt;" in bench._bar.status.value
+    assert not bench._bar.run_button.disabled
+    bench._controls.choose(MODELLED)
+    bench.run()
+    assert "failed" not in bench._bar.status.value
+
+
+def test_a_tab_is_one_new_file(tmp_path, monkeypatch):
+    (tmp_path / "count.py").write_text(NEW_TAB)
+    monkeypatch.setattr(tabs, "__path__", [*tabs.__path__, str(tmp_path)])
+    bench = workbench(MODELLED)
+    del sys.modules["hoplab.dashboard.tabs.count"]
+    bench.run()
+    assert [chip["label"] for chip in bench._tab_chips.chips] == ["Count", "Curves", "Table"]
+    assert bench._tab.root.value == "6 rows"
+
+
+def test_the_notebook_runs_without_a_browser_and_keeps_its_pictures():
+    notebook = nbformat.read(resources.notebooks() / "00_workbench.ipynb", as_version=4)
+    notebook.cells.append(
+        nbformat.v4.new_code_cell("bench._controls.presets.click('Alltoall on topologies')")
+    )
+    notebook.cells.append(nbformat.v4.new_code_cell("bench.run();"))
+    NotebookClient(notebook, timeout=200).execute()
+    pictured = [
+        cell.id
+        for cell in notebook.cells
+        for out in cell.get("outputs", [])
+        if "image/png" in out.get("data", {})
+    ]
+    assert pictured == ["workbench", "study"]
