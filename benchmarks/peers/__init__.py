@@ -1,0 +1,1 @@
+"""The programs that hoplab is compared with, and how engines talk to them."""

@@ -1,0 +1,80 @@
+"""Start a peer's ranks where no other machine can reach them."""
+
+import contextlib
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.peers.libraries import MPICH, OPEN_MPI, ROOT, Library, PeerError
+
+START_SECONDS = 60
+END_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Peer:
+    library: Library
+    in_python: bool = False
+
+    def command(self, ranks: int, folder: Path) -> list[str]:
+        library = self.library
+        python = [library.program("python"), "-m", "benchmarks.peers.server"]
+        server = python if self.in_python else [library.c_server()]
+        return [library.program("mpiexec"), *library.launcher_options, "-n", str(ranks), *server, str(folder)]
+
+
+PEERS = {"MPICH": Peer(MPICH), "Open MPI": Peer(OPEN_MPI), "mpi4py": Peer(MPICH, in_python=True)}
+C_PEERS = [name for name, peer in PEERS.items() if not peer.in_python]
+
+
+def versions() -> str:
+    return ", ".join(f"{name} {PEERS[name].library.version}" for name in C_PEERS)
+
+
+def isolated(command: list[str]) -> list[str]:
+    """MPI launchers listen on every interface, so give them a network that has only loopback."""
+    unshare = ["unshare", "-n" if os.geteuid() == 0 else "-rn"]
+    return [
+        *unshare,
+        "sh",
+        "-c",
+        'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$@"',
+        "sh",
+        *command,
+    ]
+
+
+@contextlib.contextmanager
+def serving(name: str, ranks: int) -> Iterator[Path]:
+    """A folder with a socket for each of the peer's ranks. The peer ends when its engines hang up."""
+    with tempfile.TemporaryDirectory(prefix="hoplab-peer-") as temporary:
+        folder = Path(temporary)
+        command = isolated(PEERS[name].command(ranks, folder))
+        with (folder / "log").open("w") as log:
+            launcher = subprocess.Popen(
+                command,
+                cwd=ROOT,
+                env=os.environ | {"TMPDIR": temporary},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        try:
+            deadline = time.monotonic() + START_SECONDS
+            while not all((folder / str(rank)).exists() for rank in range(ranks)):
+                if launcher.poll() is not None or time.monotonic() > deadline:
+                    said = (folder / "log").read_text(errors="replace")[-2000:]
+                    raise PeerError(f"{name} did not start in a network namespace of its own:\n{said}")
+                time.sleep(0.02)
+            yield folder
+        finally:
+            launcher.terminate()
+            try:
+                launcher.wait(END_SECONDS)
+            except subprocess.TimeoutExpired:
+                launcher.kill()
+                launcher.wait()

@@ -1,0 +1,23 @@
+"""What an engine can tell about its own memory."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+BLOCK_BYTES = 512  # The unit of st_blocks.
+
+
+def peak_resident_bytes(node: Any) -> int:
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(status["VmHWM"].split()[0]) * 1024
+
+
+def shared_files(node: Any) -> dict[int, int]:
+    """The bytes really allocated to each memory file that this engine has open, by inode."""
+    files = {}
+    for descriptor in Path("/proc/self/fd").iterdir():
+        with contextlib.suppress(OSError):
+            if str(descriptor.readlink()).startswith(("/memfd:", "/dev/shm/")):
+                facts = descriptor.stat()
+                files[facts.st_ino] = facts.st_blocks * BLOCK_BYTES
+    return files
