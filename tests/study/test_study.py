@@ -161,6 +161,6 @@ def test_importing_hoplab_and_describing_a_study_loads_no_heavy_library():
 
 
 def test_every_public_name_resolves():
-    assert [getattr(hl, name).__name__ for name in hl.__all__] == hl.__all__
+    assert [name for name in hl.__all__ if not hasattr(hl, name)] == []
     with pytest.raises(AttributeError, match="Stduy"):
         hl.Stduy  # noqa: B018

@@ -18,6 +18,8 @@ from hoplab.errors import (
 __version__ = "0.1.0"
 
 __all__ = [
+    "ANY_SOURCE",
+    "ANY_TAG",
     "ClusterError",
     "CommError",
     "DeadlockError",
@@ -38,6 +40,8 @@ __all__ = [
 
 # Engines import this package too, and must not pay for pandas or Bokeh: these names load on first use.
 _HOMES = {
+    "ANY_SOURCE": "hoplab.apis.status",
+    "ANY_TAG": "hoplab.apis.status",
     "Lab": "hoplab.lab",
     "Results": "hoplab.study.results",
     "Run": "hoplab.study.run",
@@ -48,6 +52,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from hoplab.apis.status import ANY_SOURCE, ANY_TAG
     from hoplab.dashboard.workbench import workbench
     from hoplab.kernels.user import kernel
     from hoplab.lab import Lab, run
