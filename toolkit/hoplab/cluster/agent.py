@@ -79,9 +79,9 @@ class Agent:
         self._tell(News.FRAME, cloudpickle.dumps(frame))
 
     def _announce(self, activity: Activity) -> None:
-        """Say what this rank turns to, unless the call has been aborted."""
+        """Say what this rank turns to. An aborted call begins no more preparations, since they never poll."""
         self._activity = activity
-        if self._aborted_epoch == self._epoch:
+        if activity.prepares and self._aborted_epoch == self._epoch:
             raise StoppedError("the call was stopped.")
         self._tell(News.ACTIVITY, activity)
 

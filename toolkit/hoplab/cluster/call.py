@@ -20,6 +20,7 @@ from hoplab.kernels.user import Activity
 
 POLL_SECONDS = 0.4  # Each poll wakes a thread beside every rank; it takes two to see one waiting.
 CONFIRM_SECONDS = 0.15  # Until the next poll, when all ranks were waiting: there is nothing to disturb.
+CATCH_UP_SECONDS = 0.2  # After an exception, for the other ranks to reach the same one, or their next wait.
 INTERRUPT_SECONDS = 0.25  # Time to notice the abort word, before plain Python is interrupted.
 LAST_WORDS_SECONDS = 0.75  # How long the caller then waits to hear where the ranks were.
 GRACE_SECONDS = 3.0  # For a busy rank to reach its next poll: less than replacing it would take.
@@ -121,7 +122,9 @@ class Call:
                 state.lost = "died"
 
     def _hear_status(self, state: verdict.RankState, status: dict[str, object] | None) -> None:
-        state.status, state.unanswered = status, 0
+        state.unanswered = 0
+        if not self._deadlocked:  # Else it would replace the evidence with a hastier look.
+            state.status = status
         if not self._aborted and not any(each.unanswered for each in self._states):
             before, self._standstill = self._standstill, verdict.standstill(self._states)
             self._deadlocked = before is not None and before == self._standstill
@@ -179,6 +182,10 @@ class Call:
         def decided() -> bool:
             return self._all_done() or self._broken()
 
+        if verdict.culprits(self._states):
+            self._listen(
+                lambda: all(each.failure for each in self._states), time.monotonic() + CATCH_UP_SECONDS
+            )
         self._aborted, start = True, time.monotonic()
         self._order(Command.ABORT)
         self._listen(all_left, start + INTERRUPT_SECONDS)

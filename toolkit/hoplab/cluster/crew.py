@@ -60,7 +60,9 @@ class Crew:
         if not self.engines:
             self._connect_client()
         known = {engine.id for engine in self.engines}
-        self._enlist([each for each in self._await(registered) if each not in known])
+        with self.launch.heartbeats():
+            ids = self._await(registered)
+        self._enlist([each for each in ids if each not in known])
 
     def apply(self, engine_id: int, function: Callable[..., Any], *args: object) -> Any:
         """Call a function of `agent` on an engine; returns ipyparallel's future."""
@@ -68,9 +70,15 @@ class Crew:
 
     def forget_results(self) -> None:
         """The client would otherwise remember every call for ever."""
-        for record in (self._client.results, self._client.metadata, self._client.history):
+        client = self._client
+        for record in (
+            client.results,
+            client.metadata,
+            client.history,
+            client._futures,
+            client._output_futures,
+        ):
             record.clear()
-        self._client.session.digest_history.clear()
 
     def is_whole(self) -> bool:
         """Whether, between calls, every process is still there and awake."""

@@ -83,9 +83,12 @@ class Job:
         finally:
             if not self._done:
                 self.halt("stopped")
-        if isinstance(self._outcome, BaseException):
-            raise self._outcome
-        return self._outcome
+        try:
+            if isinstance(self._outcome, BaseException):
+                raise self._outcome
+            return self._outcome
+        finally:
+            self._outcome = None  # Its traceback would keep the pool alive for as long as the steward has us.
 
     def _follow(self, stop: threading.Event | None) -> None:
         while not self._done:

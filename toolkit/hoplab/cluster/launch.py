@@ -9,7 +9,8 @@ import subprocess
 import sys
 import tempfile
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -36,8 +37,7 @@ CONTROLLER_ARGS = [
     "--usethreads",
     "--IPController.broadcast_scheduler_depth=0",
     f"--IPController.registration_timeout={START_SECONDS}",
-    # An engine joins on its first heartbeat, but every beat also disturbs a timed batch.
-    "--HeartMonitor.period=500",
+    "--HeartMonitor.period=100",  # An engine registers on its first heartbeat.
     # The control link judges life and death: a busy machine or a closed laptop must not cost an engine.
     "--HeartMonitor.max_heartmonitor_misses=1000000000",
 ]
@@ -101,6 +101,13 @@ class Launch:
         draft.write_text(json.dumps(connection))
         draft.replace(self._engine_file)
 
+    @contextmanager
+    def heartbeats(self) -> Iterator[None]:
+        """Engines need heartbeats only to register. Later, each would wake three threads on a timed core."""
+        self._signal_heart_monitor(signal.SIGCONT)
+        yield
+        self._signal_heart_monitor(signal.SIGSTOP)
+
     def process(self, pid: int) -> psutil.Process | None:
         return next((each.process for each in self._launchers if each.pid == pid), None)
 
@@ -124,6 +131,11 @@ class Launch:
     def close(self) -> None:
         self.kill()
         self._loop.close()
+
+    def _signal_heart_monitor(self, number: int) -> None:
+        with suppress(psutil.NoSuchProcess):
+            for child in self.controller.children(recursive=True):  # All its other parts are threads.
+                child.send_signal(number)
 
     def _settings(self) -> dict[str, Any]:
         folder = str(self.folder)

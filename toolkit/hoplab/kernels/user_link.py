@@ -24,6 +24,10 @@ class Linker:
         self._folder = folder
         self._linked: dict[object, Any] = {}
 
+    @property
+    def functions(self) -> list[FunctionType]:
+        return [each.py_func for each in self._linked.values() if not isinstance(each, UserModule)]
+
     def link(self, value: Any) -> Any:
         """What compiled code must see in place of a value."""
         if type(value) is tuple:
@@ -53,7 +57,7 @@ class Linker:
         for cell, original in zip(cells, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # Not yet assigned.
                 cell.cell_contents = self.link(original.cell_contents)
-        for name in _names(function.__code__):
+        for name in (name for code in nested_code(function.__code__) for name in code.co_names):
             if name in function.__globals__:
                 namespace[name] = self.link(function.__globals__[name])
         if isinstance(value, Compiled):
@@ -65,6 +69,7 @@ class Linker:
             dispatcher.disable_compile(bool(value.signatures))
 
 
-def _names(code: CodeType) -> list[str]:
-    nested = (constant for constant in code.co_consts if isinstance(constant, CodeType))
-    return [*code.co_names, *(name for inner in nested for name in _names(inner))]
+def nested_code(code: CodeType) -> list[CodeType]:
+    """A function's code, and that of the functions and comprehensions inside it."""
+    inside = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return [code, *(each for inner in inside for each in nested_code(inner))]

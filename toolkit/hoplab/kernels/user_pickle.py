@@ -55,10 +55,10 @@ class Compiled:
         self.signatures = signatures
         self.py_func: FunctionType  # Set afterwards, since a function may refer to itself.
         self.serial: int
-        self.link: Callable[[Any], Any]
+        self.call: Callable[..., Any]
 
     def __call__(self, *args: object, **kwargs: object) -> Any:
-        return self.link(self)(*self.link(args), **kwargs)
+        return self.call(self, *args, **kwargs)
 
 
 class Packer:
@@ -126,6 +126,8 @@ class _Pickler(cloudpickle.Pickler):
             return self._reduce_compiled(obj, {"no_cfunc_wrapper": True}, [])
         if _is_dispatcher(obj):
             return self._reduce_dispatcher(obj)
+        if isinstance(obj, type) and "class_type" in vars(obj) and _is_user_definition(obj.__bases__[0]):
+            return _jitclass, (obj.__bases__[0], list(vars(obj)["class_type"].struct.items()))
         if isinstance(obj, ModuleType) and not _is_user_module(obj):
             self._note_library(obj)
         elif isinstance(obj, ModuleType):
@@ -137,6 +139,11 @@ class _Pickler(cloudpickle.Pickler):
                 cloudpickle.register_pickle_by_value(module)
             if isinstance(obj, type):
                 self._packer.classes[_full_name(obj)] = obj
+            elif _has_users_overload(obj):
+                raise UsageError(
+                    f"{obj.__name__} has a numba @overload, which cannot travel to the engines. "
+                    "Make it a plain function, or install it as part of a package."
+                )
         return super().reducer_override(obj)
 
     def _reduce_dispatcher(self, dispatcher: Any) -> tuple[Any, ...]:
@@ -207,6 +214,22 @@ def _is_dispatcher(obj: object) -> bool:
 def _code_in(filename: str, build: Callable[..., CodeType], parts: tuple[object, ...]) -> CodeType:
     """cloudpickle may drop the file's name, without which no error could show the user's line."""
     return build(*parts).replace(co_filename=filename)
+
+
+def _jitclass(cls: type, fields: list[tuple[str, Any]]) -> Any:
+    from numba.experimental import jitclass
+
+    return jitclass(cls, fields)
+
+
+def _has_users_overload(function: object) -> bool:
+    """Such a function's own body is often empty, and compiling that would quietly give None."""
+    templates = sys.modules.get("numba.core.typing.templates")
+    registered = templates.builtin_registry.globals if hasattr(templates, "builtin_registry") else []  # type: ignore[union-attr]
+    own = (template for value, kind in registered if value is function for template in kind.templates)
+    return any(
+        hasattr(t, "_overload_func") and is_user_file(t._overload_func.__code__.co_filename) for t in own
+    )
 
 
 def _imported(module: str, name: str) -> object:

@@ -7,11 +7,11 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from numba import typeof
-from numba.core.errors import NumbaPendingDeprecationWarning
+from numba.core.errors import NumbaError, NumbaPendingDeprecationWarning, UnsupportedBytecodeError
 
 from hoplab.apis.registry import APIS
 from hoplab.errors import StoppedError, UsageError
@@ -20,7 +20,7 @@ from hoplab.kernels.user_diagnosis import diagnose
 from hoplab.kernels.user_failure import is_user_file
 from hoplab.kernels.user_link import Linker
 from hoplab.kernels.user_lowering import take_trail
-from hoplab.kernels.user_pickle import Code, Shipment, dump_result, load
+from hoplab.kernels.user_pickle import Code, Compiled, Shipment, dump_result, load
 from hoplab.native import cache
 from hoplab.native.jit import Store
 
@@ -41,16 +41,16 @@ def run(node: Any, shipment: Shipment) -> bytes:
         else:
             code, _ = _unpack(shipment.code)  # Anew each time, because Python may change its globals.
             function, args = code[0], (handle, *load(shipment.arguments, code))
+        node.comm.barrier()  # Or the rank that compiled could fail before the others had even begun.
         take_trail()
         node.announce(Activity.RUNNING if shipment.api else Activity.INTERPRETING)
         try:
             result = function(*args)
         except BaseException as error:
-            vars(error)["places"] = take_trail()
+            vars(error).setdefault("places", take_trail())
             raise
         finally:
-            with suppress(StoppedError):
-                node.announce(Activity.RUNNING)
+            node.announce(Activity.RUNNING)
         return dump_result(result, shipment.code.class_names)
 
 
@@ -61,7 +61,7 @@ def _unpack(code: Code) -> tuple[list[Any], Linker]:
     storable = len(functions) == 1 and not code.class_names
     linker = Linker(key, cache.root() / f"kernel-{key}" if storable else None)
     for serial, each in enumerate(compiled):
-        each.serial, each.link = serial, linker.link
+        each.serial, each.call = serial, partial(_call_from_python, linker)
     return functions, linker
 
 
@@ -71,7 +71,7 @@ _unpack_kernel = lru_cache(KEPT_KERNELS)(_unpack)
 def _prepare_kernel(node: Any, shipment: Shipment, handle: Any) -> tuple[Any, tuple[Any, ...]]:
     code, linker = _unpack_kernel(shipment.code)
     arguments = load(shipment.arguments, code)
-    with _diagnosed(code[0].py_func), warnings.catch_warnings():
+    with _diagnosed(code[0], linker, Exception), warnings.catch_warnings():
         warnings.simplefilter("ignore", NumbaPendingDeprecationWarning)  # A list is a fine argument.
         dispatcher, args = linker.link(code[0]), (handle, *map(linker.link, arguments))
         _, types = dispatcher.fold_argument_types([_type_of(*each) for each in enumerate(args)], {})
@@ -82,14 +82,19 @@ def _prepare_kernel(node: Any, shipment: Shipment, handle: Any) -> tuple[Any, tu
     return dispatcher, args
 
 
+def _call_from_python(linker: Linker, compiled: Compiled, /, *args: object, **kwargs: object) -> Any:
+    with _diagnosed(compiled, linker, NumbaError, UnsupportedBytecodeError):
+        return linker.link(compiled)(*linker.link(args), **kwargs)
+
+
 @contextmanager
-def _diagnosed(function: Any) -> Iterator[None]:
+def _diagnosed(kernel: Compiled, linker: Linker, *kinds: type[Exception]) -> Iterator[None]:
     try:
         yield
     except (StoppedError, UsageError):
         raise
-    except Exception as error:
-        raise diagnose(function.__code__, error) from None
+    except kinds as error:
+        raise diagnose(kernel.py_func.__code__, error, linker.functions) from None
 
 
 def _type_of(position: int, value: object) -> Any:
