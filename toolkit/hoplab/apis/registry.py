@@ -7,6 +7,7 @@ The module of a compiled API offers `open_api(station)`, which returns its Handl
 from dataclasses import dataclass
 
 from hoplab.errors import unknown_name
+from hoplab.native.cache import source_of
 from hoplab.transports.registry import TRANSPORTS
 
 
@@ -29,6 +30,7 @@ APIS = {
             "pyzmq", "ZeroMQ sockets, called from plain Python", "hoplab.apis.pyzmq", ("ipc",), baseline=True
         ),
     )
+    if source_of(api.module)
 }
 
 
