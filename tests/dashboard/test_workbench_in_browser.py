@@ -1,3 +1,5 @@
+import re
+
 from playwright.sync_api import expect
 
 from hoplab import resources
@@ -18,6 +20,8 @@ def test_a_newcomer_runs_stops_and_reloads_the_workbench(open_notebook):
         return sum(series["points"] for series in notebook.plot(output).values())
 
     # Measured points stream in while the kernel stays free, and Stop keeps them.
+    output.get_by_role("slider").last.press("End")  # Large sizes, so that the run cannot finish before Stop.
+    notebook.until(lambda: "64MiB" in notebook.evaluate("repr(bench.study)"), "the new sizes")
     button("Run").click()
     first = notebook.until(points, "the first point")
     notebook.until(lambda: points() > first, "further points")
@@ -41,6 +45,7 @@ def test_a_newcomer_runs_stops_and_reloads_the_workbench(open_notebook):
     output.locator(".bk-label").get_by_text("mesh:8x8").click()
     button("Bandwidth").click()
     expect(button("Bandwidth")).to_have_attribute("aria-pressed", "true")
+    expect(output.locator(".hl-still")).to_have_attribute("alt", re.compile("alltoall"))
 
     notebook.reload()
     notebook.until(lambda: points() == total, "the restored plot")

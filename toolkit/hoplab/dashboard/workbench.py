@@ -134,9 +134,9 @@ class Workbench:
                 # However long a redraw takes, the run gets at least as long again.
                 cost = time.monotonic() - started
                 self._stale, self._redraw_at = False, time.monotonic() + max(REDRAW_SECONDS, cost)
+            self._bar.show_run(run, self._statuses)
             if ended:
                 for still in self._stills:
                     still.update(self._picture())
-            self._bar.show_run(run, self._statuses)
         if not ended and "measured" in run.study["origin"]:
             self._tab.wait_drawn()

@@ -54,6 +54,14 @@ class Series:
     stroke: Stroke
     points: tuple[Point, ...]
 
+    @property
+    def has_intervals(self) -> bool:
+        return any(point.low < point.high for point in self.points)
+
+    @property
+    def oversubscribed(self) -> bool:
+        return any(point.oversubscribed for point in self.points)
+
 
 @dataclass(frozen=True)
 class Chart:
@@ -223,12 +231,14 @@ def _coinciding(series: tuple[Series, ...]) -> list[str]:
 
 
 def _notes(drawn: list[Row], y: Quantity, unfinished: int, blank: int) -> tuple[str, ...]:
+    disturbed = sum(bool(row.get("disturbed")) for row in drawn)
     networks = {describe(row, "network") for row in drawn} - {""}
     notes = {
         f"Network: {''.join(networks)}": len(networks) == 1,
         OVERSUBSCRIBED: any(row.get("oversubscribed") for row in drawn),
         OVERLAY: any(row.get("overlay") for row in drawn),
         MOODS: _varies(drawn, "mood"),
+        f"Other load disturbed {disturbed} of the points. Hover to see which.": disturbed,
         f"Not drawn: {unfinished} skipped or failed. The table's status says why.": unfinished,
         f"Not drawn: {blank} with no {y.name} above zero.": blank,
     }

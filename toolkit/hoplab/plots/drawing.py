@@ -1,6 +1,5 @@
 """A chart as a Bokeh figure that can grow point by point."""
 
-from math import ceil
 from typing import Any
 
 from bokeh.models import (
@@ -20,7 +19,6 @@ from hoplab.plots.chart import Chart, Point, Series
 from hoplab.plots.quantities import Quantity
 from hoplab.plots.theme import FONT, LEGEND_CSS, RULE_COLOUR, themed_figure
 
-LEGEND_ROWS = 14  # As many as fit beside a plot.
 BAR_PIXELS = 30
 
 # Bokeh escapes whatever it puts in place of an @field.
@@ -103,8 +101,12 @@ class Drawing:
         root.yaxis[0].ticker = root.ygrid[0].ticker = CustomJSTicker(major_code=DECIMAL_TICKS)
         for series in self.chart.series:
             source, colour = self.sources[series.label], series.look.colour
-            band = root.varea("x", "low", "high", source=source, color=colour, alpha=0.14)
-            whiskers = root.segment("x", "low", "x", "high", source=source, color=colour, alpha=0.6)
+            extras: list[Any] = []  # Only where needed: each costs as much to build as the line itself.
+            if series.has_intervals:
+                extras.append(root.varea("x", "low", "high", source=source, color=colour, alpha=0.14))
+                extras.append(root.segment("x", "low", "x", "high", source=source, color=colour, alpha=0.6))
+            if series.oversubscribed:
+                extras.append(root.scatter("x", "y", source=source, marker="x", size="cross", color=colour))
             line = root.line(
                 "x", "y", source=source, color=colour, line_width=2, line_dash=list(series.stroke.dash)
             )
@@ -119,8 +121,7 @@ class Drawing:
                 fill_alpha=float(series.stroke.filled),
                 hit_dilation=2.0,
             )
-            crosses = root.scatter("x", "y", source=source, marker="x", size="cross", color=colour)
-            self.renderers[series.label] = [marks, line, band, whiskers, crosses]
+            self.renderers[series.label] = [marks, line, *extras]
         root.add_layout(self._legend(), "right")
         return root
 
@@ -135,10 +136,8 @@ class Drawing:
             title=self.chart.legend_title,
             location="top_left",
             click_policy="hide",
-            ncols=max(1, ceil(len(items) / LEGEND_ROWS)),
             glyph_width=34,
             spacing=1,
-            padding=4,
             background_fill_color=None,
             border_line_color=None,
             label_text_font=FONT,
@@ -177,7 +176,10 @@ class Drawing:
 
 
 def _structure(chart: Chart) -> object:
-    return chart.x, chart.y, chart.legend_title, [(one.label, one.look, one.stroke) for one in chart.series]
+    series = [
+        (one.label, one.look, one.stroke, one.has_intervals, one.oversubscribed) for one in chart.series
+    ]
+    return chart.x, chart.y, chart.legend_title, series
 
 
 def _label(axis: Any, quantity: Quantity) -> None:

@@ -23,6 +23,9 @@ LEGEND_CSS = """
 .bk-title { color: var(--jp-ui-font-color2, #57606a) !important; }
 .bk-item.bk-inactive { opacity: 0.3; }
 .bk-overlay { display: none; }
+/* However many and long the labels, the plot keeps its room. */
+.bk-label { max-width: 220px; white-space: normal; overflow-wrap: anywhere; }
+.bk-grid { max-height: 300px; overflow: hidden auto; scrollbar-width: thin; }
 """
 
 
