@@ -133,6 +133,26 @@ def test_frames_arrive_in_order_while_a_call_runs_and_stop_ends_it(pool):
     assert stop.is_set()
 
 
+def test_stop_does_not_wait_for_the_compiler(pool, tmp_path):
+    stop, gate = threading.Event(), tmp_path / "open"
+
+    def wait_at_gate(path):
+        while not os.path.exists(path):
+            time.sleep(0.01)
+
+    class Slow:
+        def __reduce__(self):  # Unpacking is part of compiling, and this takes as long as the test likes.
+            return wait_at_gate, (str(gate),)
+
+    shipment = Packer().pack(lambda comm, _: 0, (Slow(),))
+    threading.Timer(0.5, stop.set).start()
+    try:
+        with pytest.raises(hl.StoppedError, match=r"^stopped"):
+            pool.run("hoplab.kernels.user_run:run", shipment, ranks=1, stop=stop, timeout=0.1)
+    finally:
+        gate.touch()
+
+
 def test_calls_from_several_threads_take_turns(lab):
     answers = {}
 

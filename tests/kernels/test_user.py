@@ -4,12 +4,18 @@ import importlib
 import linecache
 import sys
 import threading
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numba
 import numpy as np
 import pytest
+from numba.experimental import jitclass
+from numba.extending import overload
 
 import hoplab as hl
 from hoplab.kernels.user_pickle import Packer
@@ -203,9 +209,37 @@ def test_a_compile_error_is_short_and_points_at_the_users_line(lab, monkeypatch,
     assert len(str(caught.value).splitlines()) <= 4
 
 
+def test_the_manuals_example_runs(lab, monkeypatch):
+    manual = Path(__file__).parents[2] / "docs" / "kernels.md"
+    example = manual.read_text().split("```python\n")[1].split("```")[0]
+    two_ranks = SimpleNamespace(call=partial(lab.call, ranks=2))
+    monkeypatch.setattr(hl, "Lab", lambda ranks: nullcontext(two_ranks))
+    assert "assert lab.call" in example
+    run_cell(example, {"__name__": "__main__"})
+
+
+def test_helpers_keep_their_numba_options_and_jitclasses_travel(lab):
+    @numba.njit("int64(int64)")
+    def whole(x):
+        return x
+
+    @jitclass([("count", numba.int64)])
+    class Counter:
+        def __init__(self, count):
+            self.count = count
+
+    assert lab.call(hl.kernel(lambda comm: (whole(2.5), Counter(7).count)), ranks=1) == [(2, 7)]
+
+
 def test_misuse_says_what_to_do(lab):
     lock = threading.Lock()
+
+    def stub(x):
+        pass
+
+    overload(stub)(lambda x: lambda x: x)
     mistakes = {
+        "stub has a numba @overload": lambda: lab.call(hl.kernel(lambda comm: stub(1))),
         r"lab.call\(shift": lambda: shift(None, 1),
         "too many positional": lambda: lab.call(shift, 1, 2),
         "needs a kernel or a function": lambda: lab.call(42),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from hoplab.algorithms.planner import Planner
 from hoplab.cluster.pool import Pool, check_ranks
-from hoplab.errors import UsageError
+from hoplab.errors import HoplabError, UsageError
 from hoplab.kernels.user import Kernel
 from hoplab.kernels.user_pickle import Packer
 
@@ -61,15 +61,18 @@ class Lab:
         _check_arguments(function, args)
         packer = Packer()
         shipment = packer.pack(function, args)
-        with _status_line() as show:
-            results = self._pool.run(
-                "hoplab.kernels.user_run:run",
-                shipment,
-                ranks=self._ranks if ranks is None else ranks,
-                timeout=timeout,
-                on_progress=show,
-                cells=packer.cells,
-            )
+        try:
+            with _status_line() as show:
+                results = self._pool.run(
+                    "hoplab.kernels.user_run:run",
+                    shipment,
+                    ranks=self._ranks if ranks is None else ranks,
+                    timeout=timeout,
+                    on_progress=show,
+                    cells=packer.cells,
+                )
+        except (HoplabError, KeyboardInterrupt) as error:
+            raise error.with_traceback(None) from None  # The message has the lines that matter.
         return [packer.unpack(result) for result in results]
 
     def close(self) -> None:

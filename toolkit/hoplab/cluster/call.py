@@ -131,7 +131,7 @@ class Call:
 
     def _poll(self) -> None:
         if any(state.activity.prepares for state in self._states):
-            self._job.report("Compiling kernels")
+            self._job.report("Compiling or loading kernels")
         self._check_processes()
         if not any(state.unanswered for state in self._states):
             self._order(Command.STATUS)

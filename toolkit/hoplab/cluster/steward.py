@@ -26,7 +26,6 @@ class Steward:
         self._thread = threading.Thread(target=self._work, name="hoplab-steward", daemon=True)
         self._lock = threading.RLock()
         self._closed = False
-        self._size = 0  # The most ranks that have been up, which a replacement restores.
         self.crew: Crew | None = None
 
     def check_open(self) -> None:
@@ -90,7 +89,7 @@ class Steward:
         else:
             self._dismiss()
             with suppress(UsageError):
-                self.submit(Job(self._size))
+                self.submit(Job(job.ranks))
 
     def _muster(self, ranks: int) -> "Crew":
         from hoplab.cluster.crew import Crew
@@ -100,10 +99,8 @@ class Steward:
         with self._lock:
             self.check_open()
             crew = self.crew = self.crew or Crew(self._planner)
-        wanted = max(ranks, self._size)
-        if len(crew.engines) < wanted:
-            crew.grow(wanted, self._report)
-            self._size = wanted
+        if len(crew.engines) < ranks:
+            crew.grow(ranks, self._report)
         return crew
 
     def _report(self, progress: str) -> None:
