@@ -60,7 +60,6 @@ class Report:
             return
         width = max(len(target.what) for target in self.targets)
         self.table("Targets", "verdict".rjust(10), "target".ljust(width), "at most", "measured", "note")
-        self._widths[-1] = 0
         for target in self.targets:
             value = "" if target.value is None else f"{target.value:.3g}{target.unit}"
             self.row(

@@ -27,7 +27,7 @@ class Peer:
         return [library.program("mpiexec"), *library.launcher_options, "-n", str(ranks), *server, str(folder)]
 
 
-PEERS = {"MPICH": Peer(MPICH), "Open MPI": Peer(OPEN_MPI), "mpi4py": Peer(MPICH, in_python=True)}
+PEERS = {"MPICH": Peer(MPICH), "Open MPI": Peer(OPEN_MPI), "mpi4py": Peer(OPEN_MPI, in_python=True)}
 C_PEERS = [name for name, peer in PEERS.items() if not peer.in_python]
 
 
@@ -50,7 +50,7 @@ def isolated(command: list[str]) -> list[str]:
 
 @contextlib.contextmanager
 def serving(name: str, ranks: int) -> Iterator[Path]:
-    """A folder with a socket for each of the peer's ranks. The peer ends when its engines hang up."""
+    """A folder with a socket for each of the peer's ranks. The peer also ends if its engines die."""
     with tempfile.TemporaryDirectory(prefix="hoplab-peer-") as temporary:
         folder = Path(temporary)
         command = isolated(PEERS[name].command(ranks, folder))

@@ -87,8 +87,17 @@ static int64_t echo(const Request *r, char *buffer) {
     return r->leads ? clock_ns() - start : 0;
 }
 
+static void reduce_scatter(char *out, char *got, int count, MPI_Datatype type) {
+    int shares[ranks];
+    for (int i = 0; i < ranks; i++) shares[i] = count / ranks + (i < count % ranks);
+    if (count % ranks) MPI_Reduce_scatter(out, got, shares, type, MPI_SUM, MPI_COMM_WORLD);
+    else MPI_Reduce_scatter_block(out, got, count / ranks, type, MPI_SUM, MPI_COMM_WORLD);
+}
+
 static inline void collective(const Request *r, char *out, char *got) {
-    int size = r->size_bytes, count = size / sizeof(double), root = r->root;
+    int size = r->size_bytes, root = r->root;
+    int count = size % sizeof(double) ? size : size / (int)sizeof(double);
+    MPI_Datatype type = size % sizeof(double) ? MPI_UINT8_T : MPI_DOUBLE; /* As hoplab's Case chooses. */
     MPI_Comm world = MPI_COMM_WORLD;
     switch (r->operation) {
     case BARRIER: MPI_Barrier(world); break;
@@ -97,10 +106,10 @@ static inline void collective(const Request *r, char *out, char *got) {
     case GATHER: MPI_Gather(out, size, MPI_BYTE, got, size, MPI_BYTE, root, world); break;
     case ALLGATHER: MPI_Allgather(out, size, MPI_BYTE, got, size, MPI_BYTE, world); break;
     case ALLTOALL: MPI_Alltoall(out, size, MPI_BYTE, got, size, MPI_BYTE, world); break;
-    case REDUCE: MPI_Reduce(out, got, count, MPI_DOUBLE, MPI_SUM, root, world); break;
-    case ALLREDUCE: MPI_Allreduce(out, got, count, MPI_DOUBLE, MPI_SUM, world); break;
-    case REDUCE_SCATTER: MPI_Reduce_scatter_block(out, got, count / ranks, MPI_DOUBLE, MPI_SUM, world); break;
-    case SCAN: MPI_Scan(out, got, count, MPI_DOUBLE, MPI_SUM, world); break;
+    case REDUCE: MPI_Reduce(out, got, count, type, MPI_SUM, root, world); break;
+    case ALLREDUCE: MPI_Allreduce(out, got, count, type, MPI_SUM, world); break;
+    case REDUCE_SCATTER: reduce_scatter(out, got, count, type); break;
+    case SCAN: MPI_Scan(out, got, count, type, MPI_SUM, world); break;
     case MEMCPY:
         if (rank == 0) memcpy(got, out, size);
         __asm__ volatile("" ::: "memory");

@@ -24,7 +24,8 @@ def pingpong(request: Request, first: np.ndarray, second: np.ndarray, calls: int
 
 
 def allreduce(request: Request, first: np.ndarray, second: np.ndarray, calls: int) -> None:
-    out, got, call = first.view(np.float64), second.view(np.float64), world.Allreduce
+    dtype = np.uint8 if request.size_bytes % 8 else np.float64
+    out, got, call = first.view(dtype), second.view(dtype), world.Allreduce
     for _ in range(calls):
         call(out, got)
         out, got = got, out

@@ -69,12 +69,10 @@ def _target(
     if unsettled := [point for point, ratio in ratios.items() if math.isnan(ratio)]:
         report.target(what, limit, "×", None, f"under {ENOUGH_ROUNDS} quiet rounds at {_name(unsettled[0])}")
     elif mean:
-        report.target(
-            what, limit, "×", statistics.geometric_mean(ratios.values()), f"over {len(ratios)} points"
-        )
+        report.target(what, limit, "×", statistics.geometric_mean(ratios.values()), f"sizes: {len(ratios)}")
     else:
         worst = max(ratios, key=ratios.__getitem__)
-        report.target(what, limit, "×", ratios[worst], f"{_name(worst)}, of {len(ratios)} points")
+        report.target(what, limit, "×", ratios[worst], f"at {_name(worst)}")
 
 
 def _name(point: Point) -> str:

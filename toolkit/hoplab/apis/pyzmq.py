@@ -20,7 +20,7 @@ class Link:
         self._raise_if_stopped = team.raise_if_stopped
         self._context = zmq.Context()
         self._context.sockopts = {zmq.SNDHWM: 0, zmq.RCVHWM: 0, zmq.RCVTIMEO: POLL_MS}
-        self._sockets = {
+        self._sockets: dict[int, Any] = {
             peer: self._context.socket(zmq.PAIR) for peer in range(team.size) if peer != team.rank
         }
         # Only this user can enter the folder, and it is gone once everybody has connected.

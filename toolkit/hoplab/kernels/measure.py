@@ -103,8 +103,8 @@ class Field:
         needed = copies * self._team.numbers(self._agreed(partial(workload.footprint_bytes, self.node))).sum()
         if needed > self._room_bytes:
             raise _RefusedError(
-                f"skipped: its buffers need {format_size(needed)} of memory, and {format_size(self._room_bytes)} "
-                "can be spared. Use a smaller size or fewer ranks."
+                f"skipped: its buffers need {format_size(needed)} of memory, and "
+                f"{format_size(self._room_bytes)} can be spared. Use a smaller size or fewer ranks."
             )
         if self._held_bytes + needed > self._room_bytes:
             self._time_all()

@@ -24,7 +24,7 @@ def shared_bytes(node: Any, size_bytes: int) -> np.ndarray:
     address, lease = node.station.shm.arena.lease(size_bytes)
     block = (ctypes.c_uint8 * size_bytes).from_address(address)
     vars(block)["lease"] = lease.held()
-    return np.frombuffer(block, np.uint8)
+    return np.frombuffer(memoryview(block), np.uint8)
 
 
 def available_bytes() -> int:

@@ -129,7 +129,7 @@ def _mood_changed(before_ns: float, after_ns: float) -> bool:
 
 
 def interleave(node: Any, contenders: Sequence[Contender], rounds: int, batch_ns: int) -> None:
-    """Give every contender one batch a round, in an order that changes so that none always follows another."""
+    """Give every contender one batch a round, in a changing order so that none always follows another."""
     shuffler = random.Random(0)
     with watching_core() as watch:
         timer = Timer(node, watch, batch_ns)

@@ -1,0 +1,43 @@
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from benchmarks.entry import Entry
+from benchmarks.peers.launch import PEERS, isolated, serving
+from hoplab.kernels.cases import OPERATIONS, Case
+from tests.kernels.threads import on_nodes
+
+NETWORK = "/proc/self/ns/net"
+
+
+@pytest.fixture(autouse=True)
+def _needs_a_namespace():
+    if not shutil.which("unshare") or subprocess.run(isolated(["true"]), capture_output=True).returncode:
+        pytest.skip("this user cannot make a network namespace")
+
+
+def test_a_peer_gets_a_network_of_its_own():
+    theirs = subprocess.run(isolated(["readlink", NETWORK]), capture_output=True, text=True, check=True)
+    assert theirs.stdout.startswith("net:")
+    assert theirs.stdout.strip() != str(Path(NETWORK).readlink())
+
+
+@pytest.mark.parametrize("name", PEERS)
+def test_a_peers_loops_pass_the_same_check_as_ours(name):
+    peer = PEERS[name]
+    if not (peer.library.installed and shutil.which("cc")):
+        pytest.skip(f"{name} is not in .peers/ (make bench installs it), or there is no C compiler")
+    operations = ("pingpong", "allreduce") if peer.in_python else OPERATIONS
+    entries = [Entry(Case(operation, 4096), name) for operation in operations]
+    entries.append(Entry(Case("allreduce" if peer.in_python else "reduce_scatter", 13), name))
+
+    def race(node):
+        from benchmarks.race import race
+
+        return race(node, entries, {name: folder}, 1)
+
+    with serving(name, 2) as folder:
+        found = on_nodes(race)[0]
+    assert [(samples.verified, len(samples.time_us)) for samples in found] == [(True, 1)] * len(entries)
