@@ -15,6 +15,7 @@ from hoplab.units import format_size, parse_sizes
 
 AUTO = "auto"
 ORIGINS = ("measured", "simulated", "modelled")
+PLACEMENTS, SWITCHINGS = ("identity",), ("wormhole",)  # The only ones that the simulator has.
 REDUCTIONS = ("sum", "prod", "min", "max", "band", "bor", "bxor")
 DTYPES = ("float32", "float64", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
 LARGEST_SIZE = 1 << 40  # Times the ranks, a count of bytes must still fit 64 bits.
@@ -108,6 +109,10 @@ FIELDS = {
             "reduces",
         ),
         Field("buffers", one_of("buffers", lambda: BUFFERS), None, "Shared or private arrays.", MEASURED),
+        Field("placement", one_of("placement", lambda: PLACEMENTS), "identity", "Ranks' nodes.", SIMULATED),
+        Field(
+            "switching", one_of("switching", lambda: SWITCHINGS), "wormhole", "How nodes relay.", SIMULATED
+        ),
         Field("ports", _ports, 1, "Messages that a rank can send at once.", SIMULATED),
         Field(
             "contention",
