@@ -1,0 +1,246 @@
+"""Active Messages on packets: a packet's tag is its handler's key, and its context counts the arguments.
+
+A short or medium message is one packet. A long one puts its data into the receiver's segment, and then
+gives notice.
+"""
+
+from hoplab.apis import closures
+from hoplab.apis.closures import Closure
+from hoplab.apis.messenger import Messenger
+from hoplab.apis.queues import Entry, Queue, pop, push
+from hoplab.native.jit import inner, routine
+from hoplab.native.memory import copy, load, store
+from hoplab.native.structs import Struct
+from hoplab.native.upcalls import FAILED, fail
+from hoplab.transports import bulk
+from hoplab.transports.endpoint import (
+    DONE,
+    PACKET_BYTES,
+    Offer,
+    Packet,
+    Peer,
+    Request,
+    allocate,
+    context_of,
+    free_request,
+    kind_of,
+    new_request,
+    release,
+    route,
+)
+from hoplab.transports.packets import post
+
+PROTOCOL = 4
+MESSAGE, NOTICE, OFFERED, PIECE, PIECES_SENT, MEETING = range(6)
+REPLY = 8  # Added to a kind.
+
+MOST_ARGUMENTS = 8
+MEDIUM_BYTES = 8192  # With its arguments, it fits one packet.
+MOST_HANDLERS = 256
+TABLE_SLOTS = 2 * MOST_HANDLERS  # Half empty, so that a search ends soon.
+STAGE_BYTES = 8 * MOST_ARGUMENTS + MEDIUM_BYTES
+
+IDLE, MAY_REPLY, HAS_REPLIED, IS_REPLY = range(4)  # What a token's handler may still do.
+
+
+class Slot(Struct):
+    key: int
+    closure: Closure
+
+
+class Neighbour(Struct):
+    """What a rank knows of another. It may be one meeting ahead, so the last two words it said are kept."""
+
+    segment_bytes: int
+    meetings: int
+    said_in_odd: int
+    said_in_even: int
+
+
+class Arrival(Struct):
+    """The message whose handler is running."""
+
+    source: int
+    nbytes: int
+    data: int
+    count: int
+    arguments: int
+    phase: int
+    loan: int  # The owner of the arrays that view a medium message, whose count shows if one was kept.
+    agent: "Agent"
+
+
+class Notice(Offer):
+    """Of a long message. Its arguments follow."""
+
+    offset: int
+
+
+class Landing(Entry):
+    """A long message that is still coming in pieces. Its notice follows."""
+
+    request: Request
+    key: int
+    count: int
+
+
+_NOTICE_BYTES, _LANDING_BYTES = Notice.SIZE, Landing.SIZE
+
+
+class Agent(Messenger):
+    table: Slot
+    handlers: int
+    arrival: Arrival
+    neighbours: Neighbour
+    landings: Queue  # One for each sender.
+    segment: int
+    stage: int  # Where a packet is put together.
+    meetings: int
+    handled: int  # Since the last poll or wait.
+
+
+@inner
+def find(agent: Agent, key: int) -> Slot:
+    """A handler's slot, or the empty one that it would get."""
+    index = key & TABLE_SLOTS - 1
+    while agent.table.at(index).closure and agent.table.at(index).key != key:
+        index = index + 1 & TABLE_SLOTS - 1
+    return agent.table.at(index)
+
+
+@routine
+def install(agent: Agent, key: int, closure: Closure) -> int:
+    slot = find(agent, key)
+    if slot.closure:
+        closures.free_closure(agent.endpoint, slot.closure)
+    elif agent.handlers == MOST_HANDLERS:
+        return fail(
+            "Active Messages' table holds {} handlers. Let one serve several purposes.", MOST_HANDLERS
+        )
+    else:
+        agent.handlers += 1
+    slot.key, slot.closure = key, closure
+    return 0
+
+
+@routine
+def send(agent: Agent, to: int, reply: int, key: int, words: int, count: int, data: int, nbytes: int) -> int:
+    """A short or medium message, with `count` arguments at `words`. The header has room for two of them."""
+    first, second = load(words) if count else 0, load(words + 8) if count > 1 else 0
+    if count > 2:
+        more = 8 * (count - 2)
+        copy(agent.stage, words + 16, more)
+        copy(agent.stage + more, data, nbytes)
+        agent.endpoint.copies += nbytes
+        data, nbytes = agent.stage, more + nbytes
+    peer = agent.endpoint.peers.at(to)
+    return post(peer, route(PROTOCOL, MESSAGE + reply, count), key, first, second, data, nbytes)
+
+
+@routine
+def start_long(
+    agent: Agent, to: int, reply: int, key: int, words: int, count: int, data: int, nbytes: int, offset: int
+) -> int:
+    """0 if `data` is free again; or a Request for `end_long`, once it is no longer pending; or FAILED."""
+    peer, notice, request = agent.endpoint.peers.at(to), Notice(agent.stage), Request(0)
+    notice.data, notice.nbytes, notice.offset = data, nbytes, offset
+    copy(notice.at(1).address, words, 8 * count)
+    if reply or nbytes <= MEDIUM_BYTES:  # A handler cannot wait for the receiver to fetch its data.
+        for start in range(0, nbytes, PACKET_BYTES):
+            piece = min(nbytes - start, PACKET_BYTES)
+            if post(peer, route(PROTOCOL, PIECE, 0), 0, offset + start, 0, data + start, piece):
+                return FAILED
+    else:
+        request = new_request(agent.endpoint, peer, data, nbytes)
+        if not request:
+            return FAILED
+        notice.index = request.index
+    announce = route(PROTOCOL, OFFERED if request else NOTICE + reply, count)
+    return post(peer, announce, key, 0, 0, notice.address, _NOTICE_BYTES + 8 * count) or request.address
+
+
+@routine
+def end_long(request: Request) -> int:
+    """If the data went in pieces, the receiver learns from this that they are all there."""
+    peer = request.peer
+    free_request(request)
+    return post(peer, route(PROTOCOL, PIECES_SENT, 0), 0, 0, 0, 0, 0)
+
+
+@routine
+def _run(agent: Agent, source: int, reply: int, key: int, count: int, data: int, nbytes: int) -> int:
+    arrival, closure = agent.arrival, find(agent, key).closure
+    if not closure:
+        return fail("rank {} named a handler that this rank has not registered.", source)
+    arrival.source, arrival.count, arrival.data, arrival.nbytes = source, count, data, nbytes
+    arrival.phase = IS_REPLY if reply else MAY_REPLY
+    outcome = closures.run(closure, arrival)
+    arrival.phase = IDLE
+    agent.handled += 1
+    if outcome != FAILED and load(arrival.loan) != 1:
+        return fail("a message's payload is valid only during its handler, and one kept it. Keep a copy.")
+    return outcome
+
+
+@routine
+def _run_long(agent: Agent, source: int, reply: int, key: int, count: int, notice: Notice) -> int:
+    copy(agent.arrival.arguments, notice.at(1).address, 8 * count)
+    return _run(agent, source, reply, key, count, agent.segment + notice.offset, notice.nbytes)
+
+
+@routine
+def _accept(agent: Agent, peer: Peer, key: int, count: int, notice: Notice) -> int:
+    request = new_request(agent.endpoint, peer, agent.segment + notice.offset, notice.nbytes)
+    if not request or bulk.accept(request, notice):
+        return FAILED
+    if request.state == DONE:
+        free_request(request)
+        return _run_long(agent, peer.rank, 0, key, count, notice)
+    landing = Landing(allocate(agent.endpoint, _LANDING_BYTES + _NOTICE_BYTES + 8 * count))
+    if not landing:
+        return FAILED
+    landing.request, landing.key, landing.count = request, key, count
+    copy(landing.at(1).address, notice.address, _NOTICE_BYTES + 8 * count)
+    push(agent.landings.at(peer.rank), landing)
+    return 0
+
+
+@routine
+def _run_landed(agent: Agent, source: int) -> int:
+    landings = agent.landings.at(source)
+    while landings.first and Landing(landings.first).request.state == DONE:
+        landing = Landing(pop(landings))
+        free_request(landing.request)
+        if _run_long(agent, source, 0, landing.key, landing.count, Notice(landing.at(1).address)):
+            return FAILED
+        release(agent.endpoint, landing.address)
+    return 0
+
+
+@routine
+def handle(agent: Agent, peer: Peer, packet: Packet, payload: int) -> int:
+    reply, kind, count = kind_of(packet) & REPLY, kind_of(packet) & ~REPLY, context_of(packet)
+    if kind == MESSAGE:
+        arguments, more = agent.arrival.arguments, 8 * max(count - 2, 0)
+        store(arguments, packet.first)
+        store(arguments + 8, packet.second)
+        if more:
+            copy(arguments + 16, payload, more)
+        return _run(agent, peer.rank, reply, packet.tag, count, payload + more, packet.nbytes - more)
+    if kind == NOTICE:
+        return _run_long(agent, peer.rank, reply, packet.tag, count, Notice(payload))
+    if kind == OFFERED:
+        return _accept(agent, peer, packet.tag, count, Notice(payload))
+    if kind == PIECES_SENT:
+        return _run_landed(agent, peer.rank)
+    if kind == PIECE:
+        copy(agent.segment + packet.first, payload, packet.nbytes)
+        agent.endpoint.copies += packet.nbytes
+        return 0
+    neighbour = agent.neighbours.at(peer.rank)
+    neighbour.meetings += 1
+    if neighbour.meetings & 1:
+        neighbour.said_in_odd = packet.first
+    else:
+        neighbour.said_in_even = packet.first
+    return 0
