@@ -8,6 +8,8 @@ from urllib.request import ProxyHandler, build_opener
 from hoplab.cli import main
 from hoplab.cli.lab import WORKBENCH, copy_notebooks
 
+NEWS = "@jupyterlab/apputils-extension:notification"
+
 
 def test_copying_the_notebooks_overwrites_nothing(tmp_path):
     copy_notebooks(tmp_path / "course")
@@ -45,6 +47,8 @@ def test_jupyterlab_opens_on_the_workbench_with_the_options_passed_on(tmp_path):
                 assert f"/lab/tree/{WORKBENCH}" in page.url
             with fetch(f"{url}api/contents/{WORKBENCH}?token=chosen", timeout=60) as notebook:
                 assert json.load(notebook)["type"] == "notebook"
+            with fetch(f"{url}lab/api/settings/{NEWS}?token=chosen", timeout=60) as settings:
+                assert json.load(settings)["schema"]["properties"]["fetchNews"]["default"] == "false"
         finally:
             server.kill()
     assert (tmp_path / "my course" / WORKBENCH).is_file()

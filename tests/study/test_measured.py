@@ -29,6 +29,14 @@ def test_a_call_is_bounded_in_cases_and_in_memory():
     assert [len(group) for group in groups(api="comm,bip", size="1GiB")] == [1, 1]
 
 
+def test_a_comparison_that_must_be_split_keeps_its_algorithms_together():
+    for group in groups(operation="allreduce", algorithm="ring,rabenseifner", seed="0..30", size=8):
+        ring, other = (
+            [p["seed"] for p in group if p["algorithm"] == name] for name in ("ring", "rabenseifner")
+        )
+        assert ring == other
+
+
 def test_a_measured_row_is_the_median_of_the_samples_that_it_used(lab):
     results = lab.run(hl.Study(operation="pingpong,allreduce", api="comm,bip", size="8,4KiB", ranks=2))
     table = results.table

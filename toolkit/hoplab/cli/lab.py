@@ -13,6 +13,7 @@ from hoplab.errors import UsageError
 
 WORKBENCH = "00_workbench.ipynb"
 DEFAULT_FOLDER = "hoplab-notebooks"
+SETTINGS = Path(__file__).with_name("jupyter")  # Keeps the question about Jupyter's news off the workbench.
 
 # JupyterLab would otherwise ask the internet for news, updates and extensions.
 OFFLINE = {
@@ -45,11 +46,10 @@ def command(
     ours = [f"--{name}={value}" for name, value in settings.items() if name not in given]
     if os.geteuid() == 0 and not given & {"allow-root", "ServerApp.allow_root"}:
         ours.append("--allow-root")  # As in most containers.
-    # Kernels must be this Python, and `!hoplab` in a cell this hoplab, though the environment is not active.
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
-    os.execve(
-        sys.executable, [sys.executable, "-m", "jupyterlab", *ours, *options], os.environ | {"PATH": path}
-    )
+    command_line = [sys.executable, "-m", "jupyterlab", *ours, *options]
+    # `!hoplab` in a cell must find this hoplab, though its environment may not be active.
+    paths = _ahead("PATH", Path(sys.executable).parent) | _ahead("JUPYTER_CONFIG_PATH", SETTINGS)
+    os.execve(sys.executable, command_line, os.environ | paths)
 
 
 def copy_notebooks(folder: Path) -> None:
@@ -82,3 +82,7 @@ def _split(arguments: list[str]) -> tuple[Path | None, list[str]]:
         ):
             return Path(arguments[-1]).expanduser(), arguments[:-1]
     return None, arguments
+
+
+def _ahead(variable: str, folder: Path) -> dict[str, str]:
+    return {variable: os.pathsep.join(filter(None, [str(folder), os.environ.get(variable)]))}

@@ -14,6 +14,7 @@ from hoplab.kernels.cases import ROUNDS, Case, Samples
 from hoplab.schedule.overlay import overlay
 from hoplab.specs import Spec
 from hoplab.study import patterns, statistics
+from hoplab.study.fields import FIELDS
 from hoplab.study.job import Job
 from hoplab.study.point import Point, Row
 from hoplab.study.results import Outcome
@@ -140,10 +141,14 @@ def groups(points: list[Point]) -> Iterator[list[Point]]:
 
 
 def _parts(rivals: list[Point]) -> list[list[Point]]:
-    """A comparison stays whole unless it is too large for one call."""
+    """A comparison too large for one call is split by its last fields, so APIs and algorithms part last."""
     if len(rivals) == 1 or _fits(rivals):
         return [rivals]
-    return _parts(rivals[: len(rivals) // 2]) + _parts(rivals[len(rivals) // 2 :])
+    field = next(name for name in reversed(FIELDS) if len({point[name] for point in rivals}) > 1)
+    by_value: dict[object, list[Point]] = {}
+    for point in rivals:
+        by_value.setdefault(point[field], []).append(point)
+    return [part for alike in by_value.values() for part in _parts(alike)]
 
 
 def _fits(group: list[Point]) -> bool:

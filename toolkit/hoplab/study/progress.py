@@ -53,7 +53,8 @@ def _notebook_bar() -> Show:
     def show(progress: Progress) -> None:
         nonlocal shown
         text = f"{progress.count} · {progress.message}"
-        bar = f'<progress value="{progress.done}" max="{progress.total}"></progress>'
+        style = "vertical-align: middle; margin: 0"
+        bar = f'<progress value="{progress.done}" max="{progress.total}" style="{style}"></progress>'
         draw = handle.update if shown else handle.display
         draw({"text/html": f"{bar}&ensp;{escape(text)}", "text/plain": text}, raw=True)
         shown = True

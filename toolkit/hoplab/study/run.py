@@ -114,12 +114,16 @@ class Run:
         deadline = monotonic() + (float("inf") if timeout is None else timeout)
         shown = None
         with progress_bar() as show:
-            while True:
-                ended = self._ended.wait(max(0.0, min(TICK_S, deadline - monotonic())))
-                if self.progress != shown:
-                    show(shown := self.progress)
-                if ended or monotonic() >= deadline:
-                    return ended
+            try:
+                while True:
+                    ended = self._ended.wait(max(0.0, min(TICK_S, deadline - monotonic())))
+                    if self.progress != shown:
+                        show(shown := self.progress)
+                    if ended or monotonic() >= deadline:
+                        return ended
+            except KeyboardInterrupt:
+                show(replace(self.progress, message="Stopped", seconds_left=None))
+                raise
 
     def _run(self) -> None:
         state: State = "done"
