@@ -137,12 +137,12 @@ def test_stop_does_not_wait_for_the_compiler(pool, tmp_path):
     stop, gate = threading.Event(), tmp_path / "open"
 
     def wait_at_gate(path):
-        while not os.path.exists(path):
+        while not path.exists():
             time.sleep(0.01)
 
     class Slow:
         def __reduce__(self):  # Unpacking is part of compiling, and this takes as long as the test likes.
-            return wait_at_gate, (str(gate),)
+            return wait_at_gate, (gate,)
 
     shipment = Packer().pack(lambda comm, _: 0, (Slow(),))
     threading.Timer(0.5, stop.set).start()

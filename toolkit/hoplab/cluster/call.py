@@ -208,7 +208,9 @@ class Call:
         def explained(headline: str, told: list[int]) -> str:
             return "\n".join([headline, *verdict.whereabouts(states, cells, told)])
 
-        if self._broken() and not self._job.halted:
+        if self._broken() and self._job.halted:
+            return StoppedError(f"{self._job.halted}.")
+        if self._broken():
             lost = [rank for rank, state in enumerate(states) if state.lost][:1]
             return ClusterError(explained(self._loss(lost), lost) + "\nThe engines are being replaced.")
         if verdict.culprits(states):
