@@ -23,6 +23,7 @@ dependencies:
   - rich>=13
   - scipy>=1.12
   - typer>=0.29
+  - pillow>=11
   - pip
   - pip:
       - --editable .[test]

@@ -37,7 +37,9 @@ def every_collective(comm, count, shared):
     return results
 
 
-@pytest.mark.parametrize(("count", "shared"), [(0, True), (1, False), (1001, True), (70_001, True), (70_001, False)])
+@pytest.mark.parametrize(
+    ("count", "shared"), [(0, True), (1, False), (1001, True), (70_001, True), (70_001, False)]
+)
 @pytest.mark.parametrize("ranks", [1, 2, 3, 4])
 def test_collectives_match_numpy(lab, ranks, count, shared):
     one = np.array([contribution(rank, count) for rank in range(ranks)])
@@ -127,7 +129,10 @@ def too_long(comm, count):
 @pytest.mark.parametrize("count", [1, 100_000])
 def test_a_message_never_overruns_its_buffer(lab, count):
     message, untouched = lab.call(too_long, count, ranks=2)[1]
-    assert f"rank 0 sent {16 * count} bytes with tag 0, but the array to receive them holds {8 * count}" in message
+    assert (
+        f"rank 0 sent {16 * count} bytes with tag 0, but the array to receive them holds {8 * count}"
+        in message
+    )
     assert untouched
 
 

@@ -36,7 +36,9 @@ def write_callee(checkout, answer):
 def start(checkout, script=ASK, **variables):
     variables = {"HOPLAB_CACHE": str(checkout / "cache"), "PYTHONDONTWRITEBYTECODE": "1", **variables}
     command = [sys.executable, "-c", script]
-    return subprocess.Popen(command, cwd=checkout, env=os.environ | variables, stdout=subprocess.PIPE, text=True)
+    return subprocess.Popen(
+        command, cwd=checkout, env=os.environ | variables, stdout=subprocess.PIPE, text=True
+    )
 
 
 def printed(process):

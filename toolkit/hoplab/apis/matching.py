@@ -11,7 +11,7 @@ from hoplab.native.jit import inner, routine
 from hoplab.native.memory import copy
 from hoplab.native.spans import BYTES, element_type
 from hoplab.native.upcalls import FAILED, upcall
-from hoplab.transports import bulk
+from hoplab.transports import bulk, rings
 from hoplab.transports.endpoint import (
     DONE,
     PACKET_BYTES,
@@ -156,6 +156,26 @@ def start_receive(room: Mailroom, request: Request, tag: int, context: int, elem
         room.posted = request
     room.posted_end = request
     return 0
+
+
+@inner
+def receive_at_once(
+    room: Mailroom, peer: Peer, tag: int, context: int, element: int, data: int, nbytes: int
+) -> int:
+    """The short cut for the usual case: nothing is queued, and the peer's next packet is the very message.
+
+    Returns its length, or -1 if the receive must be posted after all.
+    """
+    if room.posted or room.early:
+        return -1
+    packet = rings.peek(peer)
+    if not packet or packet.route != route(PROTOCOL, EAGER, context):
+        return -1
+    found = packet.nbytes
+    if packet.tag != tag or packet.first != element or found > nbytes:
+        return -1
+    rings.take_peeked(peer, packet, data)
+    return found
 
 
 @inner

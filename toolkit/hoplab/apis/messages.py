@@ -1,7 +1,15 @@
 """`comm`'s point-to-point calls on raw memory: their checks, and their waits."""
 
 from hoplab.apis.handle import check_rank
-from hoplab.apis.matching import REFUSED, SENT, Mailroom, explain_refusal, start_receive, start_send
+from hoplab.apis.matching import (
+    REFUSED,
+    SENT,
+    Mailroom,
+    explain_refusal,
+    receive_at_once,
+    start_receive,
+    start_send,
+)
 from hoplab.apis.scripts import Group
 from hoplab.apis.status import ANY_SOURCE, ANY_TAG
 from hoplab.native.jit import inner, routine
@@ -29,6 +37,11 @@ class Circle(Group):
 @inner
 def _peer(circle: Circle, rank: int) -> Peer:
     return circle.endpoint.peers.at(load(circle.members + 8 * rank))
+
+
+@inner
+def _elements(nbytes: int, element: int) -> int:
+    return nbytes // max(1, element >> 8)
 
 
 @inner
@@ -100,7 +113,7 @@ def _end_receive(circle: Circle, request: Request) -> int:
             return FAILED
     outcome = explain_refusal(request) if request.state == REFUSED else 0
     circle.found_source, circle.found_tag = load(circle.ranks + 8 * request.peer.rank), request.tag
-    circle.found_count = request.nbytes // max(1, request.element >> 8)
+    circle.found_count = _elements(request.nbytes, request.element)
     free_request(request)
     return outcome
 
@@ -112,6 +125,13 @@ def send(circle: Circle, data: int, nbytes: int, element: int, to: int, tag: int
 
 @routine
 def recv(circle: Circle, data: int, nbytes: int, element: int, source: int, tag: int) -> int:
+    if 0 <= source < circle.size:
+        found = receive_at_once(
+            circle.room, _peer(circle, source), tag, 2 * circle.context, element, data, nbytes
+        )
+        if found >= 0:
+            circle.found_source, circle.found_tag, circle.found_count = source, tag, _elements(found, element)
+            return 0
     return _end_receive(circle, Request(_receive(circle, data, nbytes, element, source, tag)))
 
 

@@ -24,6 +24,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # Without reference counts or Python's checks on division, a function can neither allocate nor raise.
 BARE = {"_nrt": False, "error_model": "numpy"}
+# A call between numba's functions passes results and errors through memory: 3 ns each, on a path of 30.
+INLINED = {**BARE, "forceinline": True}
 
 
 class Store(NullCache):
@@ -84,7 +86,7 @@ def jit(function: F, folder: Path | None = None, pipeline_class: Any = None, **o
 
 def inner(function: F) -> F:
     """A helper of compiled code, copied into each caller. It cannot allocate or return arrays."""
-    return cast(F, numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **BARE))
+    return cast(F, numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **INLINED))
 
 
 class Routine(Symbol):
@@ -92,7 +94,7 @@ class Routine(Symbol):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         signature = signature_of(function)
-        self._compiled = CFunc(function, (signature.args, signature.return_type), {}, dict(BARE))
+        self._compiled = CFunc(function, (signature.args, signature.return_type), {}, dict(INLINED))
         self._compiled._cache = store = _store(function)
         with global_compiler_lock, store.turn(signature):
             self._compiled.compile()

@@ -10,6 +10,7 @@ from numba.extending import intrinsic
 from numba.np.arrayobj import make_array, populate_array
 from numba.np.numpy_support import as_dtype
 
+from hoplab.native.jit import inner
 from hoplab.native.structs import WORD
 from hoplab.native.words import instruction
 
@@ -88,6 +89,19 @@ def prefetch(builder: ir.IRBuilder, address: ir.Value, for_writing: ir.Value) ->
 @instruction
 def copy(builder: ir.IRBuilder, target: ir.Value, source: ir.Value, nbytes: ir.Value) -> None:
     cgutils.raw_memmove(builder, _cell(builder, target, _BYTE), _cell(builder, source, _BYTE), nbytes, 1)
+
+
+@inner
+def copy_apart(target: int, source: int, nbytes: int) -> None:
+    """`copy` between places that do not overlap, which spares a few words the call."""
+    if 8 <= nbytes <= 16:
+        copy(target, source, 8)
+        copy(target + nbytes - 8, source + nbytes - 8, 8)
+    elif 16 < nbytes <= 32:
+        copy(target, source, 16)
+        copy(target + nbytes - 16, source + nbytes - 16, 16)
+    elif nbytes:
+        copy(target, source, nbytes)
 
 
 @instruction

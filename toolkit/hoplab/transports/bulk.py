@@ -12,7 +12,7 @@ A sender that is only waiting takes part of a long single copy on itself.
 
 from hoplab.native import libc
 from hoplab.native.jit import inner, routine
-from hoplab.native.memory import compare_and_swap, copy, pause, stack_words
+from hoplab.native.memory import compare_and_swap, copy, copy_apart, pause, stack_words
 from hoplab.native.structs import Atomic, AtomicOnNewLine, Struct, field_address
 from hoplab.native.upcalls import FAILED, fail
 from hoplab.native.words import call
@@ -60,7 +60,7 @@ def land(request: Request, offset: int, source: int, nbytes: int) -> None:
     if request.combine:
         call(request.combine, request.data + offset, request.operand + offset, source, nbytes)
     else:
-        copy(request.data + offset, source, nbytes)
+        copy_apart(request.data + offset, source, nbytes)
     request.endpoint.copies += nbytes
 
 

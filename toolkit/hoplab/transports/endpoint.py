@@ -69,6 +69,7 @@ class Peer(Struct):
     backlog: int  # The oldest Outgoing that waits for room, or 0.
     backlog_end: int
     # What else the transport can do. Zero where it cannot.
+    inbound: int  # Watch for its next packet alone: see `rings.peek`.
     doorbell: Doorbell  # Wake it.
     window: int  # Its shared arrays, from this address of its own...
     window_end: int
@@ -122,6 +123,7 @@ class Endpoint(Struct):
     doorbell: Doorbell
     crowded: int  # Ranks share cores, so that spinning would hold up the very rank waited for.
     handling: int  # A handler is running.
+    stirred: int  # Something moved without a packet, so a wait starts afresh rather than sleep.
     backlogged: int  # Peers with a backlog.
     requests: Request
     requests_used: int

@@ -110,6 +110,9 @@ def _yield_if_quick(endpoint: Endpoint) -> bool:
 
 @routine
 def _rest(endpoint: Endpoint, turn: int, what: int, first: int, second: int) -> int:
+    if endpoint.stirred:
+        endpoint.stirred = 0
+        return 0
     if turn < SPIN_TURNS:
         return turn + 1 if turn < YIELD_TURNS and _yield_if_quick(endpoint) else SPIN_TURNS
     naps, armed = divmod(turn - SPIN_TURNS, 2)

@@ -6,7 +6,7 @@ sequence number, so a short message moves one cache line and nothing else.
 """
 
 from hoplab.native.jit import inner, routine
-from hoplab.native.memory import copy
+from hoplab.native.memory import copy_apart, prefetch
 from hoplab.native.structs import LINE_BYTES, Atomic, Struct
 from hoplab.native.upcalls import FAILED
 from hoplab.transports.endpoint import PACKET_BYTES, Packet, Peer, Transport
@@ -19,6 +19,9 @@ SLOTS = 256
 DATA_BYTES = 8 * PACKET_BYTES  # With the slots, the 256 rings of 16 ranks fit in 43 MB.
 CREDIT_SLOTS = SLOTS // 4  # Room is handed back in batches, since each one moves a cache line.
 CREDIT_BYTES = PACKET_BYTES
+CLAIM_BYTES = 4096
+PEEK_TURNS = 1024  # Under a microsecond, which covers a round trip between distant cores.
+PEEKS_IN_A_ROW = 63  # A mask. Every 64th packet takes the usual way, so that other peers are served too.
 
 # Where the parts of a ring lie. A payload never wraps: it runs on into a spare packet's worth at the end.
 SHARE_AT = LINE_BYTES
@@ -81,8 +84,7 @@ def put(peer: Peer, route: int, tag: int, first: int, second: int, data: int, nb
         if not _fits(writer, room):
             return 0
     slot, epoch, sequence = _slot(writer), endpoint.epoch, writer.slots + 1
-    if nbytes:
-        copy(_payload(writer, slot, room), data, nbytes)
+    copy_apart(_payload(writer, slot, room), data, nbytes)
     slot.epoch, slot.route, slot.nbytes, slot.tag, slot.first, slot.second = (
         epoch,
         route,
@@ -96,7 +98,28 @@ def put(peer: Peer, route: int, tag: int, first: int, second: int, data: int, nb
     writer.nbytes += room
     endpoint.copies += nbytes
     wake(peer)
+    if room <= CLAIM_BYTES:  # Own the lines for a like payload now, so that only its slot must cross later.
+        for offset in range(0, room, SLOT_BYTES):
+            prefetch(_payload(writer, slot, room) + offset, True)
     return 1
+
+
+@inner
+def _has_arrived(reader: Side) -> bool:
+    return _slot(reader).sequence == (reader.slots + 1) & 0xFFFF
+
+
+@inner
+def _finish_with(reader: Side, room: int) -> None:
+    reader.slots += 1
+    reader.nbytes += room
+    if (
+        reader.slots - reader.credited_slots >= CREDIT_SLOTS
+        or reader.nbytes - reader.credited_bytes >= CREDIT_BYTES
+    ):
+        reader.ring.slots = reader.credited_slots = reader.slots
+        reader.ring.nbytes = reader.credited_bytes = reader.nbytes
+        wake(reader.peer)
 
 
 @routine
@@ -105,21 +128,38 @@ def poll(rings: Rings) -> int:
     packets = 0
     for index in range(rings.count):
         reader = rings.readers.at(index)
-        slot = _slot(reader)
-        if slot.sequence != (reader.slots + 1) & 0xFFFF:
-            continue
-        room = _room_for(slot.nbytes)
-        outcome = deliver(rings.endpoint, reader.peer, slot, _payload(reader, slot, room))
-        reader.slots += 1
-        reader.nbytes += room
-        if (
-            reader.slots - reader.credited_slots >= CREDIT_SLOTS
-            or reader.nbytes - reader.credited_bytes >= CREDIT_BYTES
-        ):
-            reader.ring.slots = reader.credited_slots = reader.slots
-            reader.ring.nbytes = reader.credited_bytes = reader.nbytes
-            wake(reader.peer)
-        if outcome == FAILED:
-            return FAILED
-        packets += 1
+        if _has_arrived(reader):
+            slot = _slot(reader)
+            room = _room_for(slot.nbytes)
+            outcome = deliver(rings.endpoint, reader.peer, slot, _payload(reader, slot, room))
+            _finish_with(reader, room)
+            if outcome == FAILED:
+                return FAILED
+            packets += 1
     return packets
+
+
+@inner
+def peek(peer: Peer) -> Packet:
+    """Watch for a moment for `peer`'s next packet, and leave it in place. `Packet(0)` means wait as usual.
+
+    An API that knows what it expects thus goes round the progress loop, which takes as long as the crossing.
+    """
+    endpoint, reader = peer.endpoint, Side(peer.inbound)
+    busy = endpoint.crowded or endpoint.backlogged or endpoint.handling or endpoint.aborted >= endpoint.epoch
+    if reader and not busy and endpoint.received & PEEKS_IN_A_ROW:
+        for _ in range(PEEK_TURNS):
+            if _has_arrived(reader):
+                return _slot(reader) if _slot(reader).epoch == endpoint.epoch & 0xFFFF else Packet(0)
+    return Packet(0)
+
+
+@inner
+def take_peeked(peer: Peer, packet: Packet, target: int) -> None:
+    """Copy out the payload of the packet that `peek` returned, in place of its handler."""
+    reader, nbytes = Side(peer.inbound), packet.nbytes
+    room = _room_for(nbytes)
+    copy_apart(target, _payload(reader, packet, room), nbytes)
+    _finish_with(reader, room)
+    peer.endpoint.received += 1
+    peer.endpoint.copies += nbytes

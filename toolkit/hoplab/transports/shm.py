@@ -58,11 +58,12 @@ class SharedMemory:
         own, itself = self._own, peer.rank == self._endpoint.rank
         theirs = own if itself else _open(peer.rank, card)
         inbound, outbound = own.ring_from(peer.rank), theirs.ring_from(self._endpoint.rank)
-        self._readers.at(len(self.segments)).update(ring=inbound, peer=peer)
+        reader = self._readers.at(len(self.segments)).update(ring=inbound, peer=peer)
         self.segments[peer.rank] = theirs
         peer.update(
             put=pointer_to(rings.put),
             link=self._writers.at(peer.rank).update(ring=outbound),
+            inbound=reader,
             doorbell=theirs.address,
             window=card["address"] + ARENA_AT,
             window_end=card["address"] + len(theirs.memory),
