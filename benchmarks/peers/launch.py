@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.peers.libraries import MPICH, OPEN_MPI, ROOT, Library, PeerError
+from hoplab.errors import HoplabError
 
 START_SECONDS = 60
 END_SECONDS = 5
@@ -67,10 +68,13 @@ def serving(name: str, ranks: int) -> Iterator[Path]:
             deadline = time.monotonic() + START_SECONDS
             while not all((folder / str(rank)).exists() for rank in range(ranks)):
                 if launcher.poll() is not None or time.monotonic() > deadline:
-                    said = (folder / "log").read_text(errors="replace")[-2000:]
-                    raise PeerError(f"{name} did not start in a network namespace of its own:\n{said}")
+                    raise PeerError(f"{name} did not start in a network namespace of its own.")
                 time.sleep(0.02)
             yield folder
+        except HoplabError as error:
+            if said := (folder / "log").read_text(errors="replace")[-2000:]:
+                raise PeerError(f"{error}\n{name} said:\n{said}") from error
+            raise
         finally:
             launcher.terminate()
             try:

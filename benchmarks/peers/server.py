@@ -48,8 +48,10 @@ def serve(folder: str) -> None:
     buffers = [np.zeros(0, np.uint8)] * 2
     while message := engine.read(REQUEST.size):
         request = Request(*REQUEST.unpack(message))
-        if request.with_data:  # A case's data is always checked before it is timed.
-            buffers = [np.empty(size, np.uint8) for size in (request.first_bytes, request.second_bytes)]
+        sizes = [request.first_bytes, request.second_bytes]
+        if sizes != [len(buffer) for buffer in buffers]:
+            buffers = [np.zeros(size, np.uint8) for size in sizes]
+        if request.with_data:
             for buffer in buffers:
                 engine.readinto(buffer.data)
         loop, lost_before = LOOPS[OPERATIONS[request.operation]], off_core_ns()
