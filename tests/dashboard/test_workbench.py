@@ -1,5 +1,7 @@
-import contextlib
+import shutil
 import sys
+from dataclasses import replace
+from html import escape
 
 import nbformat
 import pytest
@@ -7,7 +9,6 @@ from nbclient import NotebookClient
 
 import hoplab as hl
 from hoplab import resources
-from hoplab.apis.registry import APIS, Api
 from hoplab.dashboard import tabs
 from hoplab.dashboard.choice import Choice
 
@@ -54,17 +55,14 @@ def test_skipped_points_are_explained_once():
     assert bench._bar.status.value.count("1 point skipped") == 1
 
 
-def test_a_failed_run_is_explained_and_can_be_followed_by_another(lab, monkeypatch):
-    monkeypatch.setitem(APIS, "<lost>", Api("<lost>", "one that the engines lack", "hoplab.apis.lost"))
-    bench = workbench(Choice(api=("<lost>",), size=(8, 8)), lab)
-    with contextlib.suppress(hl.HoplabError):
+def test_engines_that_cannot_start_are_explained_and_finished_points_stay(monkeypatch):
+    monkeypatch.setattr(sys, "executable", shutil.which("false"))
+    bench = workbench(replace(MODELLED, origin=("measured", "modelled"), ranks=(2,)), hl.Lab())
+    with pytest.raises(hl.ClusterError) as raised:
         bench.run()
-    assert "failed" in bench._bar.status.value
-    assert "&lt;lost&gt;" in bench._bar.status.value
+    assert escape(str(raised.value)) in bench._bar.status.value
+    assert len(bench._tab.drawing.chart.series[0].points) == len(bench.results) == 3
     assert not bench._bar.run_button.disabled
-    bench._controls.choose(MODELLED)
-    bench.run()
-    assert "failed" not in bench._bar.status.value
 
 
 def test_a_tab_is_one_new_file(tmp_path, monkeypatch):
