@@ -1,0 +1,50 @@
+"""What each API says about itself, in a file that compiles nothing.
+
+`<name>.py` holds `FEATURES`, its row of the feature matrix, and `shift(handle, value)`, the program that
+is shown in every API: each rank passes a whole number to the next, and returns the one that it got.
+"""
+
+import ast
+import importlib
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+
+from hoplab.apis import registry
+
+
+@dataclass(frozen=True)
+class Features:
+    """A phrase of a few words for each: what the API gives a programmer, as hoplab builds it."""
+
+    paradigm: str
+    ordering: str
+    flow_control: str
+    buffer_ownership: str
+    notification: str
+    one_sided_access: str
+    synchronisation: str
+
+
+def features(api: str) -> Features:
+    return _module(api).FEATURES
+
+
+def program(api: str) -> Callable[..., int]:
+    return _module(api).shift
+
+
+def listing(api: str) -> str:
+    """The program's source, with its handlers and constants: whatever follows `FEATURES` in its file."""
+    source = inspect.getsource(_module(api))
+    declared = next(
+        node
+        for node in ast.parse(source).body
+        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "FEATURES"
+    )
+    return "\n".join(source.splitlines()[declared.end_lineno :]).strip()
+
+
+def _module(api: str) -> ModuleType:
+    return importlib.import_module(f"{__name__}.{registry.get(api).name}")
