@@ -8,6 +8,7 @@ dependencies:
   - anywidget>=0.9
   - bokeh>=3.9,<4
   - cloudpickle>=3.0
+  - clustershell>=1.9
   - filelock>=3.13
   - ipyparallel>=9.0
   - ipywidgets>=8.1
@@ -19,6 +20,7 @@ dependencies:
   - pandas>=2.2
   - platformdirs>=4
   - psutil>=7.2.2
+  - python-sat>=1.8.dev0
   - pyzmq>=26.4
   - rich>=13
   - scipy>=1.12
