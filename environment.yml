@@ -8,7 +8,6 @@ dependencies:
   - anywidget>=0.9
   - bokeh>=3.9,<4
   - cloudpickle>=3.0
-  - clustershell>=1.9
   - filelock>=3.13
   - ipyparallel>=9.0
   - ipywidgets>=8.1
@@ -20,12 +19,13 @@ dependencies:
   - pandas>=2.2
   - platformdirs>=4
   - psutil>=7.2.2
-  - python-sat>=1.8.dev0
   - pyzmq>=26.4
   - rich>=13
   - scipy>=1.12
-  - typer>=0.29
   - pillow>=11
   - pip
   - pip:
+      - clustershell>=1.9
+      - python-sat>=1.8.dev0
+      - typer>=0.29
       - --editable .[test]

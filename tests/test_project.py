@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[1]
 
 def test_conda_and_pip_install_the_same_dependencies():
     pip = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    conda = re.findall(r"^  - (?!python>)(\S+>=\S+)$", (ROOT / "environment.yml").read_text(), re.MULTILINE)
+    conda = re.findall(r"^ +- (?!python>)(\S+>=\S+)$", (ROOT / "environment.yml").read_text(), re.MULTILINE)
     assert {name.replace("matplotlib-base", "matplotlib") for name in conda} == set(pip)
 
 
