@@ -40,12 +40,14 @@ class Share(Struct):
 @inner
 def offer(request: Request, announce: int, tag: int, first: int) -> int:
     """Announce a send with a packet whose payload is an Offer."""
+    request.endpoint.control_packets += 1
     return post(request.peer, announce, tag, first, 0, request.address, OFFER_BYTES)
 
 
 @inner
 def dismiss(peer: Peer, offered: Offer) -> int:
     """Let the sender go on, whether or not its message was taken."""
+    peer.endpoint.control_packets += 1
     return post(peer, route(PROTOCOL, TAKEN, 0), offered.index, 0, 0, 0, 0)
 
 
@@ -120,6 +122,7 @@ def _copy_together(request: Request, offered: Offer) -> int:
     ticket = (share.unclaimed >> 16) + 1
     share.helped = 0
     share.unclaimed = ticket << 16 | parts
+    endpoint.control_packets += 1
     if post(peer, route(PROTOCOL, HELP, 0), offered.index, request.data, ticket, 0, 0) == FAILED:
         return FAILED
     copied = _copy_parts(peer, share, ticket, request.data, offered.data, nbytes, 0)
@@ -144,6 +147,7 @@ def accept(request: Request, offered: Offer) -> int:
     mapped = is_mapped(peer, offered.data, nbytes)
     if not mapped and not (peer.pid and nbytes >= KERNEL_COPY_BYTES and not request.combine):
         request.moved = 0
+        endpoint.control_packets += 1
         return post(peer, route(PROTOCOL, SEND_PIECES, 0), offered.index, request.index, 0, 0, 0)
     if nbytes >= SHARED_COPY_BYTES and peer.share_in and not endpoint.crowded and not request.combine:
         if _copy_together(request, offered) == FAILED:
@@ -153,6 +157,7 @@ def accept(request: Request, offered: Offer) -> int:
         endpoint.bytes_moved += nbytes
     elif _copy_across(peer, request.data, offered.data, nbytes, 0) == FAILED:
         return FAILED
+    endpoint.direct_transfers += 1
     request.state = DONE
     return dismiss(peer, offered)
 

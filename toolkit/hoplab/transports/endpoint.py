@@ -134,7 +134,12 @@ class Endpoint(Struct):
     received: int
     bytes_moved: int  # Headers and payloads sent, and whatever was read or written in another's memory.
     copies: int  # Bytes of payload copied or combined by this rank.
-    stalls: int  # Packets that found no room.
+    stalls: int  # Sends that found no room, token or credit.
+    control_packets: int  # Those of `sent` that carry none of the user's data.
+    direct_transfers: int  # Data read or written in another's memory, without a packet.
+    direct_signals: int  # Flags, locks and atomics there.
+    page_faults: int
+    diffs: int
     # What a sleeping rank waits for, as a text and its numbers.
     waiting: Atomic
     waiting_first: int

@@ -22,7 +22,10 @@ from hoplab.transports.progress import ring
 from hoplab.transports.shm import SharedMemory
 
 S = TypeVar("S", bound=Struct)
-COUNTERS = ("sent", "received", "bytes_moved", "copies", "stalls")
+COUNTERS = (
+    *("sent", "received", "bytes_moved", "copies", "stalls"),
+    *("control_packets", "direct_transfers", "direct_signals", "page_faults", "diffs"),
+)
 
 
 class Station:
