@@ -6,7 +6,8 @@ from itertools import product
 import pytest
 
 from hoplab.algorithms import registry
-from hoplab.algorithms.planner import RULES, Planner, Rule
+from hoplab.algorithms.planner import Planner
+from hoplab.algorithms.rules import RULES, Rule
 from hoplab.errors import UnsupportedError, UsageError
 from hoplab.schedule.collectives import COLLECTIVES
 from hoplab.topology import resolve
@@ -14,7 +15,7 @@ from tests.schedule.interpreter import check, request
 
 
 def test_auto_names_what_it_chose():
-    short, long = (Planner()(request("allreduce", count=count)) for count in (1024, 1025))
+    short, long = (Planner()(request("allreduce", count=count)) for count in (1, 1 << 20))
     assert (short.algorithm, long.algorithm) == ("recursive_doubling", "rabenseifner")
 
 

@@ -1,7 +1,9 @@
 """All-to-all exchanges: every rank has a block for every rank."""
 
-from hoplab.algorithms.patterns import doublings, everyone_else, lg
+from hoplab.algorithms.formula import lg, shown_as
+from hoplab.algorithms.patterns import along, everyone_else, grid, grid_rounds
 from hoplab.algorithms.registry import Cost, algorithm
+from hoplab.algorithms.trees import powers
 from hoplab.schedule.builder import Builder
 
 
@@ -15,18 +17,18 @@ def pairwise(plan: Builder) -> None:
         plan.step().send(rank, partner, block=plan.pair(rank, partner))
 
 
-def _bruck_cost(p: int, m: int) -> Cost:
-    """A block travels once for each bit set in its distance: (p/2) lg p blocks if p is a power of two."""
-    blocks = sum(p // (2 * bit) * bit + max(0, p % (2 * bit) - bit) for bit in doublings(p))
-    return Cost(rounds=lg(p), bytes=blocks * m)
+@shown_as(lambda p: p / 2 * lg(p))
+def _bruck_blocks(p: int) -> int:
+    """A block travels once for each bit set in its distance."""
+    return sum(p // (2 * bit) * bit + max(0, p % (2 * bit) - bit) for bit in powers(p))
 
 
-@algorithm("alltoall", cost=_bruck_cost)
+@algorithm("alltoall", cost=lambda p, m: Cost(rounds=lg(p), bytes=_bruck_blocks(p) * m))
 def bruck(plan: Builder) -> None:
     """Move every block 1, 2, 4, … ranks on, by the bits of its distance. Few rounds, for short blocks."""
     rank, p = plan.ranks, plan.size
     plan.expect(p * p // 2 * lg(p))
-    for bit in doublings(p):
+    for bit in powers(p):
         distance = rank[rank & bit != 0]
         owner = rank[:, None] - distance % bit  # The lower bits are already travelled.
         plan.step().send(rank, (rank + bit) % p, block=plan.pair(owner, owner + distance))
@@ -34,6 +36,29 @@ def bruck(plan: Builder) -> None:
 
 @algorithm("alltoall", cost=lambda p, m: Cost(rounds=p - 1, bytes=(p - 1) * m))
 def linear(plan: Builder) -> None:
-    """Post every message at once, and leave their order to the network."""
+    """Post every message at once. From shared arrays, each rank reads its blocks in place."""
     source, target = everyone_else(plan)
     plan.step().send(source, target, block=plan.pair(source, target))
+
+
+@shown_as("p·Σ(1 − 1/side)")
+def _grid_blocks(p: int, dimensions: int) -> int:
+    return sum(p - p // side for side, _ in grid(p, dimensions))
+
+
+@algorithm(
+    "alltoall",
+    cost=lambda p, m, dimensions: Cost(grid_rounds(p, dimensions), _grid_blocks(p, dimensions) * m),
+)
+def dimension_by_dimension(plan: Builder, dimensions: int = 2) -> None:
+    """Exchange along each axis of a grid in turn, combining all the blocks that go the same way."""
+    rank, p = plan.ranks, plan.size
+    plan.expect(p * _grid_blocks(p, dimensions))
+    for side, stride in grid(p, dimensions):
+        # A rank holds blocks from owners that differ in the axes done, for targets that differ in the rest.
+        ahead, behind = divmod(rank[: p // side], stride)
+        owner = (rank - rank % stride)[:, None] + behind
+        for shift in range(1, side):
+            partner = along(rank, side, stride, shift)
+            target = (partner % (side * stride))[:, None] + ahead * side * stride
+            plan.step().send(rank, partner, block=plan.pair(owner, target))

@@ -1,35 +1,53 @@
 """Broadcasts: every rank gets the root's vector."""
 
-import numpy as np
-
-from hoplab.algorithms.patterns import binomial_bcast, binomial_scatter, lg
+from hoplab.algorithms import trees
+from hoplab.algorithms.formula import lg
+from hoplab.algorithms.patterns import binomial_scatter
 from hoplab.algorithms.registry import Cost, algorithm
+from hoplab.algorithms.trees import knomial_rounds
 from hoplab.schedule.builder import Builder
+
+
+@algorithm("bcast", cost=lambda p, m: Cost(rounds=p - 1, bytes=(p - 1) * m))
+def linear(plan: Builder) -> None:
+    """The root sends to every rank itself. From a shared array they all read it at once."""
+    plan.step().send(plan.root, plan.ranks)
 
 
 @algorithm("bcast", cost=lambda p, m: Cost(rounds=lg(p), bytes=lg(p) * m))
 def binomial(plan: Builder) -> None:
     """Every rank that has the vector passes it on, which doubles their number. Best for short vectors."""
-    binomial_bcast(plan)
+    trees.down(plan, trees.knomial(plan.size))
 
 
-@algorithm("bcast", cost=lambda p, m: Cost(rounds=p - 1, bytes=(p - 1) * m))
-def linear(plan: Builder) -> None:
-    """The root sends to every rank itself. On shared memory they all read it at once."""
-    plan.step().send(plan.root, plan.ranks)
+@algorithm("bcast", cost=lambda p, m, radix: Cost(knomial_rounds(p, radix), knomial_rounds(p, radix) * m))
+def knomial(plan: Builder, radix: int = 4) -> None:
+    """Every rank that has the vector gives it to radix − 1 more. Shallow, for ranks with several ports."""
+    trees.down(plan, trees.knomial(plan.size, radix))
 
 
-@algorithm(
-    "bcast", cost=lambda p, m, chunks: Cost(rounds=p + chunks - 2, bytes=(p + chunks - 2) * m / chunks)
-)
+@algorithm("bcast", cost=trees.pipeline_cost)
 def pipeline(plan: Builder, chunks: int = 8) -> None:
-    """Stream the vector in chunks down a chain. With many chunks, it takes hardly longer than one send."""
-    plan.split(chunks)
-    links = plan.size - 1
-    plan.expect(plan.size * chunks)
-    for step in range(links + chunks - 1):
-        link = np.arange(max(0, step - chunks + 1), min(step + 1, links))
-        plan.step().send(plan.from_root(link), plan.from_root(link + 1), block=step - link)
+    """Stream the vector in chunks down one line. With many chunks, it takes hardly longer than one send."""
+    trees.down(plan, trees.chains(plan, 1, chunks))
+
+
+@algorithm("bcast", cost=trees.chains_cost)
+def chain(plan: Builder, radix: int = 4, chunks: int = 1) -> None:
+    """The root feeds `radix` lines of ranks, each of which passes the vector along."""
+    trees.down(plan, trees.chains(plan, radix, chunks))
+
+
+@algorithm("bcast", cost=trees.binary_cost)
+def binary(plan: Builder, chunks: int = 1) -> None:
+    """Each rank passes the vector to two children. In chunks, it streams at half a link's speed."""
+    trees.down(plan, trees.binary(plan, chunks))
+
+
+@algorithm("bcast", cost=trees.double_binary_cost, streams=lambda p, m: m / 2)
+def double_binary_tree(plan: Builder, chunks: int = 4) -> None:
+    """Stream each half down a binary tree whose leaves are the other's inner ranks, at a link's speed."""
+    trees.down(plan, trees.double_binary(plan, chunks))
 
 
 @algorithm("bcast", cost=lambda p, m: Cost(rounds=lg(p) + p - 1, bytes=2 * (p - 1) * m / p))

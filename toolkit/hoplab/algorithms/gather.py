@@ -1,14 +1,15 @@
 """Gathers: the root gets block `r` from rank `r`."""
 
-from hoplab.algorithms.patterns import binomial_levels, lg
+from hoplab.algorithms.formula import lg
 from hoplab.algorithms.registry import Cost, algorithm
+from hoplab.algorithms.trees import subtrees
 from hoplab.schedule.builder import Builder
 
 
 @algorithm("gather", cost=lambda p, m: Cost(rounds=lg(p), bytes=(p - 1) * m))
 def binomial(plan: Builder) -> None:
     """Hand the parent the blocks of a whole subtree. Few rounds, but blocks travel several times."""
-    for parent, child, subtree in reversed(list(binomial_levels(plan))):
+    for parent, child, subtree in reversed(list(subtrees(plan))):
         plan.step().send(child, parent, block=child, count=subtree)
 
 

@@ -1,12 +1,14 @@
 """Answering a communicator's request for a plan, and choosing what `auto` means."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from math import inf
-from typing import Any, NamedTuple
+from hashlib import sha256
+from typing import Any
 
-from hoplab.algorithms import registry
-from hoplab.errors import UsageError
+from hoplab.algorithms import own, registry, table
+from hoplab.algorithms.rules import RULES, Rule
+from hoplab.errors import UsageError, unknown_name
 from hoplab.schedule import collectives
 from hoplab.schedule.builder import check_ranks
 from hoplab.schedule.overlay import overlay
@@ -15,71 +17,41 @@ from hoplab.schedule.planning import plan_rank
 from hoplab.schedule.schedule import Schedule
 from hoplab.specs import Spec
 
-KIB = 1024
-
-
-class Rule(NamedTuple):
-    """Use `algorithm` within these limits, both inclusive. The first rule that fits wins."""
-
-    operation: str
-    algorithm: str
-    max_ranks: float = inf
-    max_bytes: float = inf  # In OSU's convention.
-    only_shared: bool = False
-
-
-# Short messages take the fewest rounds and long ones the fewest bytes. On shared memory the receivers do the
-# copying side by side, so one sender is no bottleneck, and forwarding only adds copies and waits.
-RULES = (
-    Rule("barrier", "dissemination"),
-    Rule("bcast", "binomial", max_ranks=2),
-    Rule("bcast", "linear", max_ranks=16, only_shared=True),
-    Rule("bcast", "binomial", max_ranks=7),
-    Rule("bcast", "binomial", max_bytes=64 * KIB),
-    Rule("bcast", "scatter_allgather", max_ranks=1024),  # Its ring sends p² messages.
-    Rule("bcast", "binomial"),
-    Rule("scatter", "linear", max_ranks=3),
-    Rule("scatter", "linear", only_shared=True),
-    Rule("scatter", "binomial"),
-    Rule("gather", "linear", max_ranks=3),
-    Rule("gather", "linear", only_shared=True),
-    Rule("gather", "binomial"),
-    Rule("allgather", "linear", max_ranks=3),
-    Rule("allgather", "bruck", max_bytes=2 * KIB),
-    Rule("allgather", "linear", only_shared=True),
-    Rule("allgather", "ring", max_ranks=1024),
-    Rule("allgather", "bruck"),
-    Rule("alltoall", "linear", max_ranks=7, only_shared=True),
-    Rule("alltoall", "pairwise", max_ranks=7),
-    Rule("alltoall", "bruck", max_bytes=256),
-    Rule("alltoall", "linear", only_shared=True),
-    Rule("alltoall", "pairwise"),
-    Rule("reduce", "binomial"),
-    Rule("allreduce", "recursive_doubling", max_bytes=8 * KIB),
-    Rule("allreduce", "rabenseifner"),
-    Rule("reduce_scatter", "pairwise"),
-    Rule("scan", "recursive_doubling"),
-)
-
 
 @dataclass(frozen=True)
 class Planner:
-    """Plain data, so that it travels to engines and answers alike on all of them."""
+    """Follows the tuned rules and the users' algorithms of its process.
 
-    rules: tuple[Rule, ...] = RULES
+    A pickled one keeps those of that moment. One is sent with every call, so all engines answer alike and
+    none runs an old definition.
+    """
 
-    def choose(self, operation: str, ranks: int, size_bytes: int, shared: bool = False) -> str:
-        """The algorithm that `auto` stands for. `shared`: the ranks map each other's memory."""
-        collectives.get(operation)
-        for rule in self.rules:
-            fits = (
-                ranks <= rule.max_ranks and size_bytes <= rule.max_bytes and (shared or not rule.only_shared)
-            )
-            if rule.operation == operation and fits:
+    rules: tuple[Rule, ...] | None = None  # In place of the tuned and the built-in ones.
+    packed: Mapping[tuple[str, str], bytes | str] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Planner, (self._rules(), own.pack_all() if self.packed is None else self.packed)
+
+    def choose(
+        self, operation: str, ranks: int, size_bytes: int, shared: bool = False, crowded: bool = False
+    ) -> str:
+        """The algorithm that `auto` stands for. `shared` and `crowded` are as in a PlanRequest."""
+        known = self._names(operation)
+        for rule in self._rules():
+            fits = rule.operation == operation and rule.fits(ranks, size_bytes, shared, crowded)
+            # A saved rule may name a user's algorithm that is not defined in this process.
+            if fits and Spec.parse(rule.algorithm).name in known:
                 return rule.algorithm
         raise UsageError(
             f"no rule covers {operation} of {size_bytes} bytes on {ranks} ranks. Name an algorithm."
         )
+
+    def fingerprint(self, operation: str) -> str:
+        """A hash that changes with whatever `auto` may run for an operation."""
+        rules = [rule for rule in self._rules() if rule.operation == operation]
+        used = sorted({Spec.parse(rule.algorithm).name for rule in rules} & {*registry.names(operation)})
+        code = [registry.fingerprint(operation, name) for name in used]
+        return sha256(repr((rules, code)).encode()).hexdigest()[:16]
 
     def __call__(self, request: PlanRequest) -> Plan:
         operation, spec, ranks = request.operation, request.algorithm, request.ranks
@@ -89,16 +61,38 @@ class Planner:
                 f"cannot plan {request.count} elements of {request.itemsize} bytes for rank {request.rank} "
                 f"of {ranks}. Check the rank and the sizes."
             )
+        size_bytes = request.count * request.itemsize
         if Spec.parse(spec) == Spec("auto"):
-            spec = self.choose(operation, ranks, request.count * request.itemsize, request.shared)
+            spec = self._auto(request, size_bytes)
+        entry = self._entry(operation, Spec.parse(spec).name)
         root = request.root if collectives.get(operation).rooted else 0
-        schedule = _schedule(registry.get(operation, spec), spec, ranks, root, request.topology)
+        build = _schedule if entry.built_in else _schedule.__wrapped__  # A user's globals may have changed.
+        schedule = build(entry, entry.sized(spec, ranks, size_bytes), ranks, root, request.topology)
         return plan_rank(schedule, replace(request, algorithm=spec))
+
+    def _auto(self, request: PlanRequest, size_bytes: int) -> str:
+        if request.counts is not None and request.operation != "allgather":
+            return "linear"  # A rank need know only its own counts, so none can forward, nor judge the size.
+        shared = request.shared and request.topology in (None, "full")  # A direct read cannot be forwarded.
+        return self.choose(request.operation, request.ranks, size_bytes, shared, shared and request.crowded)
+
+    def _rules(self) -> tuple[Rule, ...]:
+        return (*table.in_force(), *RULES) if self.rules is None else self.rules
+
+    def _names(self, operation: str) -> list[str]:
+        return registry.names(operation) + [name for owner, name in self.packed or () if owner == operation]
+
+    def _entry(self, operation: str, name: str) -> registry.Algorithm:
+        if self.packed and (operation, name) in self.packed:
+            return own.unpack(self.packed[operation, name])
+        if name not in self._names(operation):
+            raise unknown_name("algorithm", name, self._names(operation), where=operation)
+        return registry.get(operation, name)
 
 
 @lru_cache(maxsize=32)  # A sweep over sizes asks for the same few schedules again and again.
 def _schedule(entry: registry.Algorithm, spec: str, ranks: int, root: int, topology: Any) -> Schedule:
-    schedule = registry.build(entry.operation, spec, ranks, root)
+    schedule = entry.build(spec, ranks, root) if entry.built_in else own.proved(entry, spec, ranks, root)
     if topology is None or topology == "full":
         return schedule
     from hoplab.topology import resolve  # Most engines never need it.

@@ -1,6 +1,7 @@
 """Scatters: rank `r` gets the root's block `r`."""
 
-from hoplab.algorithms.patterns import binomial_scatter, lg
+from hoplab.algorithms.formula import lg
+from hoplab.algorithms.patterns import binomial_scatter
 from hoplab.algorithms.registry import Cost, algorithm
 from hoplab.schedule.builder import Builder
 

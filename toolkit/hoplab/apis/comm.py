@@ -10,11 +10,12 @@ from hoplab.apis import matching, messages
 from hoplab.apis.channel import Channel
 from hoplab.apis.handle import allocating_method, method
 from hoplab.apis.messages import Circle
-from hoplab.apis.scripts import BUCKETS, members_of, run_collective
+from hoplab.apis.scripts import BUCKETS, members_of, mix_counts, names_key, run_collective, run_keyed
 from hoplab.apis.shared import empty_shared
 from hoplab.apis.status import Status
 from hoplab.errors import CommError
 from hoplab.native.jit import BARE, inner, pointer_to
+from hoplab.native.memory import stack_words
 from hoplab.native.spans import element_code, span_of
 from hoplab.native.upcalls import check, checked, upcall
 from hoplab.transports.station import Station
@@ -39,9 +40,32 @@ def _collective(
     algorithm: str,
 ) -> None:
     a, b = span_of(out, False), span_of(got, True)
+    key = names_key(name, op, algorithm)
     check(
-        run_collective(
-            comm, name, a.data, a.nbytes, a.element, b.data, b.nbytes, b.element, op, root, algorithm
+        run_keyed(
+            comm, key, name, a.data, a.nbytes, a.element, b.data, b.nbytes, b.element, op, root, algorithm, 0
+        )
+    )
+
+
+@inner
+def _with_counts(
+    comm: "Comm",
+    name: str,
+    out: np.ndarray | None,
+    got: np.ndarray | None,
+    first: np.ndarray | None,
+    second: np.ndarray | None,
+    root: int,
+    algorithm: str,
+) -> None:
+    a, b, c, d = span_of(out, False), span_of(got, True), span_of(first, False), span_of(second, False)
+    key = mix_counts(names_key(name, "", algorithm), c.data, c.nbytes, c.element)
+    key = mix_counts(key, d.data, d.nbytes, d.element)
+    at = stack_words(c.data, c.nbytes, c.element, d.data, d.nbytes, d.element)
+    check(
+        run_keyed(
+            comm, key, name, a.data, a.nbytes, a.element, b.data, b.nbytes, b.element, "", root, algorithm, at
         )
     )
 
@@ -133,6 +157,49 @@ class Comm(Circle):
     def alltoall(self, out: np.ndarray, got: np.ndarray, algorithm: str = "auto") -> None:
         """Block b of rank r's `out` to block r of rank b's `got`."""
         _collective(self, "alltoall", out, got, "", 0, algorithm)
+
+    @method
+    def scatterv(
+        self,
+        out: np.ndarray | None,
+        got: np.ndarray,
+        counts: np.ndarray | None,
+        root: int = 0,
+        algorithm: str = "auto",
+    ) -> None:
+        """The next `counts[r]` elements of the root's `out` to rank r. Others' counts may be None."""
+        _with_counts(self, "scatter", out, got, counts, None, root, algorithm)
+
+    @method
+    def gatherv(
+        self,
+        out: np.ndarray,
+        got: np.ndarray | None,
+        counts: np.ndarray | None,
+        root: int = 0,
+        algorithm: str = "auto",
+    ) -> None:
+        """`counts[r]` elements from rank r, end to end in the root's `got`. Others' counts may be None."""
+        _with_counts(self, "gather", out, got, counts, None, root, algorithm)
+
+    @method
+    def allgatherv(
+        self, out: np.ndarray, got: np.ndarray, counts: np.ndarray, algorithm: str = "auto"
+    ) -> None:
+        """`counts[r]` elements from rank r, end to end in every `got`."""
+        _with_counts(self, "allgather", out, got, counts, None, 0, algorithm)
+
+    @method
+    def alltoallv(
+        self,
+        out: np.ndarray,
+        got: np.ndarray,
+        out_counts: np.ndarray,
+        got_counts: np.ndarray,
+        algorithm: str = "auto",
+    ) -> None:
+        """`out_counts[r]` elements to rank r and `got_counts[r]` from it, end to end in both arrays."""
+        _with_counts(self, "alltoall", out, got, out_counts, got_counts, 0, algorithm)
 
     @method
     def reduce(

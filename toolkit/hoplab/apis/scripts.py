@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from hoplab.apis.channel import Channel
+from hoplab.apis.counts import APART, Seat, check_overlap, common_type, equal_count, piece_counts, read_counts
 from hoplab.apis.executor import Instruction, Scratch, Script, execute
 from hoplab.apis.handle import Handle
 from hoplab.errors import CommError
 from hoplab.native.combine import combiner
 from hoplab.native.jit import inner, routine
 from hoplab.native.memory import load, load_byte, store
-from hoplab.native.spans import element_type
-from hoplab.native.upcalls import FAILED, fail, upcall
+from hoplab.native.upcalls import FAILED, upcall
 from hoplab.native.words import Text, word
 from hoplab.schedule import collectives
 from hoplab.schedule.plan import INSTRUCTION, Do, Plan, PlanRequest
@@ -51,7 +51,7 @@ class Library:
     """Makes the Scripts of one engine for one call."""
 
     def __init__(self, station: Station, planner: Planner) -> None:
-        self._station, self._planner = station, planner
+        self._station, self.planner = station, planner
         self._scratch, self._scratch_memory = Scratch.allocate(), None
         self._cached: dict[int, list[Prepared]] = {}
         station.for_this_call[Library] = self
@@ -72,6 +72,7 @@ class Library:
         root: int = 0,
         in_place: bool = False,
         topology: Any = None,
+        counts: dict[int, int] | None = None,
     ) -> Prepared:
         """A collective of `count` elements, in OSU's convention, ready for `execute`."""
         combine = combiner(op, dtype) if collectives.get(operation).reduces else 0
@@ -79,9 +80,8 @@ class Library:
         shared = all(group.endpoint.peers.at(rank).window_end for rank in members)
         fuse = bool(group.channel.post_reduce)
         where = (group.size, group.rank, root)
-        plan = self._planner(
-            PlanRequest(operation, algorithm, *where, count, dtype.itemsize, in_place, fuse, shared, topology)
-        )
+        setting = (in_place, fuse, shared, topology, shared and bool(group.endpoint.crowded), counts)
+        plan = self.planner(PlanRequest(operation, algorithm, *where, count, dtype.itemsize, *setting))
         self._reserve_scratch(plan.scratch_bytes)
         instructions, tickets = _for_the_world(plan.instructions, members), np.zeros(plan.slots + 1, np.int64)
         name = plan.algorithm.replace("{", "{{").replace("}", "}}")
@@ -131,23 +131,6 @@ def _for_the_world(instructions: np.ndarray, members: list[int]) -> np.ndarray:
     return translated
 
 
-def _count(collective: collectives.Collective, group: Group, root: int, out: int, got: int) -> int:
-    """The count in OSU's convention that arrays of these lengths mean, which must both fit it."""
-    where = (group.size, group.rank, root)
-    count = {"scatter": got, "alltoall": out // group.size}.get(collective.name, out)
-    needs = collective.out_count(count, *where), collective.got_count(count, *where)
-    if collective.name == "alltoall" and out % group.size:
-        raise CommError(f"alltoall cannot cut {out} elements into {group.size} equal blocks. Pad the array.")
-    unused = collective.rooted and group.rank != root
-    for role, has, needed in zip(("send", "receive"), (out, got), needs, strict=True):
-        if has != needed and not (unused and needed == 0):
-            raise CommError(
-                f"{collective.name} on {group.size} ranks needs {needed} elements in the array to {role} "
-                f"here, not {has}."
-            )
-    return count
-
-
 @upcall
 def _learn(
     group: Group,
@@ -156,19 +139,28 @@ def _learn(
     out_element: int,
     got_bytes: int,
     got_element: int,
-    in_place: int,
+    shift: int,
     op: Text,
     root: int,
     algorithm: Text,
+    counts_at: int,
 ) -> Script:
     collective, library = collectives.get(str(operation)), Library.of(group)
     if not 0 <= root < group.size:
         raise CommError(f"there is no rank {root} to be the root. The ranks are 0 to {group.size - 1}.")
-    if out_element and got_element and out_element != got_element:
-        out_type, got_type = element_type(out_element), element_type(got_element)
-        raise CommError(f"{operation} cannot turn {out_type} into {got_type}. Give both arrays one dtype.")
-    dtype = element_type(out_element or got_element) if out_element or got_element else np.dtype(np.uint8)
-    count = _count(collective, group, root, out_bytes // dtype.itemsize, got_bytes // dtype.itemsize)
+    seat, dtype = Seat(group.size, group.rank, root), common_type(collective.name, out_element, got_element)
+    lengths = out_bytes // dtype.itemsize, got_bytes // dtype.itemsize
+    if not counts_at:
+        counts, count = None, equal_count(collective, seat, *lengths)
+        before = count * group.rank
+    else:
+        words = list((ctypes.c_int64 * 6).from_address(counts_at))
+        given = read_counts(group.size, *words[:3]), read_counts(group.size, *words[3:])
+        counts = piece_counts(collective, seat, *lengths, *given)
+        # Ranks compare their counts, and `auto` reads it: only in an allgather do all know them all.
+        count = sum(counts.values()) // group.size if collective.name == "allgather" else 0
+        before = sum(counts.get(rank, 0) for rank in range(group.rank))
+    check_overlap(collective, seat, shift, before * dtype.itemsize)
     prepared = library.prepare(
         group,
         collective.name,
@@ -177,7 +169,8 @@ def _learn(
         algorithm=str(algorithm),
         op=str(op),
         root=root,
-        in_place=bool(in_place),
+        in_place=shift == 0,
+        counts=counts,
     )
     library.remember(group, prepared)
     return prepared.script
@@ -190,6 +183,67 @@ def mix_text(key: int, text: Text) -> int:
         key = (key ^ load_byte(address)) * _FNV_PRIME
         address += 1
     return key * _FNV_PRIME
+
+
+@inner
+def names_key(operation: Text, op: Text, algorithm: Text) -> int:
+    """Where the names are literals, as in most kernels, the compiler works this out."""
+    return mix_text(mix_text(mix_text(1, operation), op), algorithm)
+
+
+@routine
+def mix_counts(key: int, data: int, nbytes: int, element: int) -> int:
+    for address in range(data, data + nbytes):
+        key = (key ^ load_byte(address)) * _FNV_PRIME
+    return (key ^ element) * _FNV_PRIME
+
+
+@routine
+def run_keyed(
+    group: Group,
+    key: int,
+    operation: Text,
+    out: int,
+    out_bytes: int,
+    out_element: int,
+    got: int,
+    got_bytes: int,
+    got_element: int,
+    op: Text,
+    root: int,
+    algorithm: Text,
+    counts_at: int,
+) -> int:
+    """`key` stands for the three names and any counts: two arrays' (data, nbytes, element) at `counts_at`."""
+    overlap = out < got + got_bytes and got < out + out_bytes and out_bytes > 0 and got_bytes > 0
+    shift = got - out if overlap else APART
+    key = ((key ^ out_element << 32 ^ got_element) * _FNV_PRIME ^ root) * _FNV_PRIME ^ shift
+    bucket = group.buckets + 8 * ((key ^ out_bytes + got_bytes) * _FNV_PRIME >> 40 & BUCKETS - 1)
+    script = Script(load(bucket))
+    while script and not (
+        script.key == key and script.out_bytes == out_bytes and script.got_bytes == got_bytes
+    ):
+        script = script.next
+    if not script:
+        script = _learn(
+            group,
+            operation,
+            out_bytes,
+            out_element,
+            got_bytes,
+            got_element,
+            shift,
+            op,
+            root,
+            algorithm,
+            counts_at,
+        )
+        if script.address == FAILED:
+            return FAILED
+        script.key, script.out_bytes, script.got_bytes = key, out_bytes, got_bytes
+        script.next = Script(load(bucket))
+        store(bucket, script)
+    return execute(script, out, got)
 
 
 @routine
@@ -206,24 +260,19 @@ def run_collective(
     root: int,
     algorithm: Text,
 ) -> int:
-    in_place = out == got and out_bytes > 0 and got_bytes > 0
-    if out != got and out < got + got_bytes and got < out + out_bytes:
-        return fail("the two arrays overlap. Give separate ones, or start both at the same element.")
-    key = mix_text(mix_text(mix_text(1, operation), op), algorithm)
-    key = ((key ^ out_element) * _FNV_PRIME ^ got_element) * _FNV_PRIME ^ (root << 1 | in_place)
-    bucket = group.buckets + 8 * ((key ^ out_bytes + got_bytes) * _FNV_PRIME >> 40 & BUCKETS - 1)
-    script = Script(load(bucket))
-    while script and not (
-        script.key == key and script.out_bytes == out_bytes and script.got_bytes == got_bytes
-    ):
-        script = script.next
-    if not script:
-        script = _learn(
-            group, operation, out_bytes, out_element, got_bytes, got_element, in_place, op, root, algorithm
-        )
-        if script.address == FAILED:
-            return FAILED
-        script.key, script.out_bytes, script.got_bytes = key, out_bytes, got_bytes
-        script.next = Script(load(bucket))
-        store(bucket, script)
-    return execute(script, out, got)
+    key = names_key(operation, op, algorithm)
+    return run_keyed(
+        group,
+        key,
+        operation,
+        out,
+        out_bytes,
+        out_element,
+        got,
+        got_bytes,
+        got_element,
+        op,
+        root,
+        algorithm,
+        0,
+    )

@@ -16,6 +16,9 @@ class Cost:
     bytes: float = 0
     reduced: float = 0  # Bytes that pass through the reduction.
 
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(self.rounds + other.rounds, self.bytes + other.bytes, self.reduced + other.reduced)
+
 
 def counted_cost(schedule: Schedule, size_bytes: int, itemsize: int = 1) -> Cost:
     """The sum over the steps of what the busiest rank sends or receives, and reduces."""

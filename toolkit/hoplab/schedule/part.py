@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hoplab.errors import UnsupportedError
+from hoplab.schedule.plan import PlanRequest
 from hoplab.schedule.schedule import Schedule
 
 
@@ -39,15 +41,15 @@ class Part:
     nbytes: dict[int, int]  # Of every block named here.
 
 
-def part_of(schedule: Schedule, rank: int, count: int, itemsize: int) -> Part:
+def part_of(schedule: Schedule, request: PlanRequest) -> Part:
+    rank = request.rank
     mine = schedule.take(np.flatnonzero((schedule.source == rank) | (schedule.target == rank)))
     start, block, into = mine.carried()
     _, inputs = schedule.held(schedule.collective.before, np.array([rank]))
     _, outputs = schedule.held(schedule.collective.after, np.array([rank]))
     named = np.concatenate([block, into, inputs, outputs])
-    nbytes = dict(
-        zip(named.tolist(), (schedule.layout(count).elements(named) * itemsize).tolist(), strict=True)
-    )
+    sizes = _elements(schedule, request, named) * request.itemsize
+    nbytes = dict(zip(named.tolist(), sizes.tolist(), strict=True))
 
     def filled(blocks: np.ndarray) -> list[int]:
         return [block for block in blocks.tolist() if nbytes[block]]
@@ -66,6 +68,19 @@ def part_of(schedule: Schedule, rank: int, count: int, itemsize: int) -> Part:
             turn.receives.append(Move(source, reduces, [], filled(into[first:end])))
     turns = _synchronised(by_step, schedule, rank) if schedule.synchronous else list(by_step.values())
     return Part(turns, filled(inputs), filled(outputs), nbytes)
+
+
+def _elements(schedule: Schedule, request: PlanRequest, blocks: np.ndarray) -> np.ndarray:
+    if request.counts is None:
+        return schedule.layout(request.count).elements(blocks)
+    piece, chunk = np.divmod(blocks % schedule.blocks, schedule.chunks)
+    if not request.counts.keys() >= set(piece.tolist()):
+        remedy = "Give every rank the counts" if schedule.collective.rooted else "Use pairwise or linear"
+        raise UnsupportedError(
+            f"{request.algorithm} has rank {request.rank} forward blocks whose counts it lacks. {remedy}."
+        )
+    whole = np.array([request.counts[number] for number in piece.tolist()], np.int64)
+    return whole // schedule.chunks + (chunk < whole % schedule.chunks)
 
 
 def _synchronised(by_step: dict[int, Turn], schedule: Schedule, rank: int) -> list[Turn]:

@@ -1,5 +1,6 @@
 """One rank's part of a collective, with memory operands: what the executor runs."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -62,6 +63,8 @@ class PlanRequest:
     fuse: bool  # The channel can do RECV_REDUCE.
     shared: bool  # Peers map each other's memory. Alike on all ranks.
     topology: Any = None  # A spec or a Topology, to forward on hop by hop.
+    crowded: bool = False  # They are on one host, with fewer cores than ranks. Alike on all ranks.
+    counts: Mapping[int, int] | None = None  # If pieces differ: the elements of those that this rank knows.
 
 
 @dataclass(frozen=True, eq=False)

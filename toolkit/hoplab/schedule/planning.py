@@ -27,7 +27,7 @@ def plan_rank(schedule: Schedule, request: PlanRequest) -> Plan:
         raise UnsupportedError(
             f"{request.algorithm} reads other ranks' memory. Use shared memory or another algorithm."
         )
-    planning = _Planning(part_of(schedule, request.rank, request.count, request.itemsize), request)
+    planning = _Planning(part_of(schedule, request), request)
     planning.run(sends_ahead=SENDS_AHEAD if request.shared else 0)
     emit = planning.emit
     return Plan(request.algorithm, emit.instructions(), emit.slots, planning.scratch.nbytes)

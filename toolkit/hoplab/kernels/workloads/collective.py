@@ -17,6 +17,7 @@ from hoplab.native.combine import combiner
 from hoplab.native.spans import element_code
 from hoplab.native.upcalls import checked
 from hoplab.schedule import collectives
+from hoplab.schedule.arrival import delays_ns
 from hoplab.schedule.plan import Do, Plan, PlanRequest
 
 # No rank can finish one of these before all have begun it, so calls in a row cannot pipeline.
@@ -34,9 +35,13 @@ class Collective(Workload):
         self.count = 0 if case.operation == "barrier" else case.size_bytes // itemsize
         self.out_bytes = itemsize * collective.out_count(self.count, ranks, rank, self.root)
         self.got_bytes = itemsize * collective.got_count(self.count, ranks, rank, self.root)
-        self.separated, self.in_place = case.operation not in BACK_TO_BACK, case.operation == "bcast"
+        skew = getattr(case, "skew", None)
+        self.late_ns = int(delays_ns(ranks, skew, case.seed)[rank])
+        self.separated = case.operation not in BACK_TO_BACK or skew is not None
+        self.in_place = case.operation == "bcast"
         # An allgather sends on the block that it has just received from the next rank.
-        self.out_offset = (rank + 1) % ranks * self.out_bytes if case.operation == "allgather" else 0
+        passes_on = case.operation == "allgather" and not self.separated
+        self.out_offset = (rank + 1) % ranks * self.out_bytes if passes_on else 0
         self.first_bytes = self.out_bytes if self.separated and not self.in_place else self.got_bytes
         self.second_bytes = 0 if self.in_place else self.got_bytes
         self._rewrite_bytes = self.out_bytes if self.separated else 0
@@ -90,6 +95,7 @@ class Collective(Workload):
             second=(self.first if self.in_place else self.second).ctypes.data,
             out_bytes=self.got_bytes if self.in_place else self.out_bytes,
             got_bytes=self.got_bytes,
+            late_ns=self.late_ns,
             **{field: ctypes.addressof(text) for field, text in held.items()},
         )
         repeat = one_by_one if self.separated else back_to_back
@@ -116,6 +122,8 @@ class Collective(Workload):
                     self.first[: self._rewrite_bytes] = FILLER + (call & 1)
                     team.barrier()
                 start = time.monotonic_ns()
+                while self.late_ns and time.monotonic_ns() - start < self.late_ns:
+                    team.raise_if_stopped()
                 for step in turns[call & 1]:
                     step()
                 elapsed += (time.monotonic_ns() - start) * (call >= warm)
@@ -139,5 +147,6 @@ class Collective(Workload):
             False,
             shared,
             case.overlay,
+            shared and node.oversubscribed,
         )
         return node.planner(request)
