@@ -1,8 +1,13 @@
 """Fixtures that the whole suite shares."""
 
+import os
+from pathlib import Path
+
 import pytest
 
 import hoplab as hl
+
+os.environ["HOPLAB_TUNING"] = str(Path(__file__).with_name("no-tuning.json"))  # Not the developer's own.
 
 
 @pytest.fixture(scope="session")

@@ -22,6 +22,7 @@ __all__ = [
     "ANY_TAG",
     "ClusterError",
     "CommError",
+    "Cost",
     "DeadlockError",
     "HoplabError",
     "KernelError",
@@ -33,6 +34,7 @@ __all__ = [
     "Study",
     "UnsupportedError",
     "UsageError",
+    "algorithm",
     "kernel",
     "run",
     "workbench",
@@ -42,20 +44,24 @@ __all__ = [
 _HOMES = {
     "ANY_SOURCE": "hoplab.apis.status",
     "ANY_TAG": "hoplab.apis.status",
+    "Cost": "hoplab.schedule.cost",
     "Lab": "hoplab.lab",
     "Results": "hoplab.study.results",
     "Run": "hoplab.study.run",
     "Study": "hoplab.study.study",
+    "algorithm": "hoplab.algorithms.own",
     "kernel": "hoplab.kernels.user",
     "run": "hoplab.lab",
     "workbench": "hoplab.dashboard.workbench",
 }
 
 if TYPE_CHECKING:
+    from hoplab.algorithms.own import algorithm
     from hoplab.apis.status import ANY_SOURCE, ANY_TAG
     from hoplab.dashboard.workbench import workbench
     from hoplab.kernels.user import kernel
     from hoplab.lab import Lab, run
+    from hoplab.schedule.cost import Cost
     from hoplab.study.results import Results
     from hoplab.study.run import Run
     from hoplab.study.study import Study

@@ -47,7 +47,8 @@ class Agent:
         with self._forwarding_output(), self._reporting(), self.node.call(epoch, size), self._reporting():
             module, name = target.split(":")
             function = getattr(cache.load(module), name)
-            args = pickle.loads(arguments)
+            planner, args = pickle.loads(arguments)  # It brings the user's latest algorithms and rules.
+            self.node.planner = self.node.library.planner = planner
             self._announce(Activity.RUNNING)
             result = cloudpickle.dumps(function(self.node, *args))
         self._tell(News.LEFT)

@@ -24,6 +24,7 @@ class Pool:
     """
 
     def __init__(self, planner: object) -> None:
+        self._planner = planner
         self._steward = Steward(planner)
         self._finalizer = weakref.finalize(self, self._steward.close)
 
@@ -66,7 +67,7 @@ class Pool:
         """
         if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
             raise UsageError(f"timeout must be a positive number of seconds or None, not {timeout!r}.")
-        request = Request(target, cloudpickle.dumps(args), timeout, cells or {})
+        request = Request(target, cloudpickle.dumps((self._planner, args)), timeout, cells or {})
         return self._submit(Job(check_ranks(ranks), request, on_progress, on_frame), stop)
 
     def close(self) -> None:

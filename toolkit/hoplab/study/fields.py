@@ -8,6 +8,7 @@ from hoplab.apis.registry import APIS
 from hoplab.errors import UsageError
 from hoplab.kernels.cases import BUFFERS, OPERATIONS
 from hoplab.predict import CONTENTIONS, networks
+from hoplab.schedule.arrival import read_skew
 from hoplab.specs import Spec
 from hoplab.study.values import ALL, Reader, is_all, items, one_of, whole
 from hoplab.topology.sizing import MAX_RANKS
@@ -121,6 +122,24 @@ FIELDS = {
             "How links are shared.",
             SIMULATED,
         ),
-        Field("seed", whole("seed", 0, 2**32 - 1), None, "The seed of the data that is sent.", MEASURED),
+        Field(
+            "seed", whole("seed", 0, 2**32 - 1), None, "The seed of whatever is random.", MEASURED + SIMULATED
+        ),
+        Field(
+            "radix",
+            whole("radix", 1, MAX_RANKS, doubling=True),
+            None,
+            "The radix of algorithms that have one.",
+            trait="collective",
+        ),
+        Field("segment", _size, None, "The size of a pipeline's chunks.", trait="collective"),
+        Field(
+            "skew",
+            read_skew,
+            None,
+            "How late a quarter of the ranks arrive, such as 10us.",
+            MEASURED + SIMULATED,
+            "collective",
+        ),
     )
 }

@@ -10,6 +10,7 @@ from typing import Any
 
 from hoplab import topology
 from hoplab.algorithms import registry as algorithms
+from hoplab.algorithms.planner import Planner
 from hoplab.errors import HoplabError, UnsupportedError, UsageError
 from hoplab.predict import networks
 from hoplab.study import machine
@@ -41,7 +42,9 @@ class Point:
         if self["network"] is not None:
             facts["speeds"] = networks.resolve(self["network"]).fingerprint
         with suppress(UsageError):  # An impossible point still has a row, and so a key.
-            if self["algorithm"] not in (None, AUTO):
+            if self["algorithm"] == AUTO:
+                facts["source"] = Planner().fingerprint(self["operation"])
+            elif self["algorithm"] is not None:
                 facts["source"] = algorithms.fingerprint(self["operation"], self["algorithm"])
             if self["topology"] is not None:
                 facts["wiring"] = self.topology().fingerprint
@@ -61,6 +64,7 @@ class Point:
             row["topology"] = row["topology"] and self.topology().name
         row |= {"size_bytes": self.size_bytes, "auto": self["algorithm"] == AUTO, "key": self.key}
         row |= {"status": "ok", "verified": False} | found
+        row |= algorithms.columns(self["operation"], row["algorithm"])
         if row.get("time_us"):
             row["bandwidth_mb_s"] = self.size_bytes / row["time_us"]
         return row
