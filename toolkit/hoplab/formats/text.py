@@ -1,0 +1,105 @@
+"""A user's file as text, however it was saved. Every reader starts here."""
+
+import re
+import tomllib
+import warnings
+from collections.abc import Collection
+from difflib import get_close_matches
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from hoplab.errors import UsageError
+from hoplab.units import format_size
+
+FilePath = str | PathLike[str]
+
+LARGEST_BYTES = 256 << 20  # The longest job logs are a few MB.
+LARGEST_TOML_BYTES = 1 << 20  # Settings are a dozen lines; anything this long is some other file.
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]  # What editors and spreadsheets write.
+OTHER_KINDS = {
+    b"PK\x03\x04": "a workbook or a zip archive. Save the sheet as CSV, or unpack it",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
+    b"\x1f\x8b": "compressed. Unpack it with gunzip",
+    b"%PDF": "a PDF. Give the text file itself",
+    b"\x89PNG": "a picture. Give the text file itself",
+    b"SQLite format 3": "a database. Stored results open with hl.load or `hoplab report`",
+}
+
+
+class FileWarning(UserWarning):
+    """Part of a file was skipped."""
+
+
+def read_bytes(path: FilePath, limit: int = LARGEST_BYTES) -> bytes:
+    if not isinstance(path, str | PathLike):
+        raise UsageError(f"{path!r:.60} is not a file's name. Give a path.")
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            # A pipe has no size, so reading stops at the limit too.
+            too_large = Path(file.name).stat().st_size > limit or len(data := file.read(limit + 1)) > limit
+    except (OSError, ValueError, RuntimeError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise UsageError(f"cannot read {path}: {reason}. Check the file's name.") from None
+    if too_large:
+        raise UsageError(f"{path} is too large: the limit is {format_size(limit)}. Check the file's name.")
+    return data
+
+
+def read_text(path: FilePath, limit: int = LARGEST_BYTES) -> str:
+    """The file's text, with no byte-order mark and every line ending in a plain newline."""
+    return decode(read_bytes(path, limit), str(path))
+
+
+def decode(data: bytes, name: str) -> str:
+    """As `read_text`, for an upload. `name` is for messages."""
+    from charset_normalizer import from_bytes
+
+    for signature, kind in OTHER_KINDS.items():
+        if data.startswith(signature):
+            raise UsageError(f"{name} is {kind}.")
+    match = from_bytes(data, cp_isolation=ENCODINGS, threshold=1.0, preemptive_behaviour=False).best()
+    if match is None or "\0" in (text := str(match))[:1024]:
+        raise UsageError(f"{name} is not text. Give a text file, saved as UTF-8.")
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+
+
+def at_line(name: object, line: int, problem: str) -> UsageError:
+    return UsageError(f"{name}, line {line}: {problem}")
+
+
+def read_toml(path: FilePath, keys: Collection[str] = ()) -> dict[str, Any]:
+    """A TOML file with its keys in lower case. A title above the settings is skipped, with a warning.
+
+    A line that begins like one of the expected `keys` is a mistyped setting, and never a title.
+    """
+    lines = read_text(path, LARGEST_TOML_BYTES).replace("\xa0", " ").split("\n")
+    first = next((index for index, line in enumerate(lines) if "=" in line or line.startswith("[")), 0)
+    titles = []
+    for index, line in enumerate(lines[:first]):
+        word = re.match(r"\s*(\w{1,40})", line)
+        if word and not get_close_matches(word[1].lower(), keys, cutoff=0.8):
+            titles.append(f"{path}, line {index + 1}: skipped the title {line.strip()!r:.60}.")
+            lines[index] = ""
+    try:
+        settings = _lowered(tomllib.loads("\n".join(lines)), path)
+    except UsageError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f'{path} is not TOML: {error}. Write lines such as name = "value".') from None
+    for title in titles[:1]:
+        warnings.warn(title, FileWarning, stacklevel=2)
+    return settings
+
+
+def _lowered(value: Any, path: FilePath) -> Any:
+    if isinstance(value, list):
+        return [_lowered(item, path) for item in value]
+    if not isinstance(value, dict):
+        return value
+    table = {}
+    for key, item in value.items():
+        if key.lower() in table:
+            raise UsageError(f"{path}: {key.lower()} is given twice, in different letter case. Keep one.")
+        table[key.lower()] = _lowered(item, path)
+    return table
