@@ -10,7 +10,7 @@ from hoplab.native.structs import Struct
 from hoplab.predict.core.columns import Column
 from hoplab.predict.core.containers import NEVER, NONE, Entry, Heap, Pool
 from hoplab.predict.core.events import BATCH_BITS
-from hoplab.predict.core.state import Batch, Bucket, Claim, Contention, Costs, Event, Flow, Link, State
+from hoplab.predict.core.state import Claim, Contention, Costs, Event, Flow, Link, State
 from hoplab.predict.memory import available_bytes
 from hoplab.predict.networks import Network
 from hoplab.schedule.program import Op, Program

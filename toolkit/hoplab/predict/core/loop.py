@@ -1,10 +1,10 @@
 """The event loop, which is the same for every network, topology and kind of contention."""
 
 from hoplab.native.jit import inner, jit
-from hoplab.predict.core.containers import NEVER, NONE, give_back, least_key
+from hoplab.predict.core.containers import NEVER, NONE, enqueue, give_back, least_key
 from hoplab.predict.core.events import What, next_batch, post
 from hoplab.predict.core.exclusive import hand_over, request_path
-from hoplab.predict.core.ranks import complete, deliver, dispatch, line_up, satisfy, wake
+from hoplab.predict.core.ranks import complete, deliver, dispatch, satisfy, wake
 from hoplab.predict.core.shared import join, leave, repair
 from hoplab.predict.core.state import Contention, Flow, State
 from hoplab.predict.core.wire import billed_bytes, close_flow, costs_of, open_flow, trace_route
@@ -71,7 +71,7 @@ def _handle(sim: State, what: int, subject: int) -> None:
         wake(sim, sim.owner[subject])
     elif what == What.ARRIVE:
         rank = sim.rank.at(sim.peer[subject])
-        rank.arrivals = line_up(sim, rank.arrivals, subject)
+        rank.arrivals = enqueue(sim.behind, rank.arrivals, subject)
         wake(sim, sim.peer[subject])
     elif what == What.RECEIVED:
         sim.rank.at(subject).receiving -= 1

@@ -18,17 +18,11 @@ def wake(sim: State, index: int) -> None:
 
 
 @inner
-def line_up(sim: State, queue: int, op: int) -> int:
-    sim.tickets += 1
-    sim.ticket[op] = sim.tickets
-    return enqueue(sim.behind, queue, op)
-
-
-@inner
 def deliver(sim: State, send: int) -> None:
     """Meet one condition of a message's delivery. The last one completes its receive."""
     sim.pending[send] -= 1
     if not sim.pending[send]:
+        sim.ticket[sim.match[send]] = sim.ticket[send]
         post(sim, sim.now_ns, What.COMPLETE, sim.match[send])
 
 
@@ -71,11 +65,11 @@ def satisfy(sim: State, op: int) -> None:
     kind, rank = sim.kind[op], sim.rank.at(sim.owner[op])
     if kind == Op.SEND:
         sim.pending[op] = 3  # A receive is posted; the receiver has taken it in; its last byte has come.
-        rank.sends = line_up(sim, rank.sends, op)
+        rank.sends = enqueue(sim.behind, rank.sends, op)
     if kind <= Op.RECV:
         _match(sim, op)
     elif _computing_ns(sim, op):
-        rank.computations = line_up(sim, rank.computations, op)
+        rank.computations = enqueue(sim.behind, rank.computations, op)
     else:
         post(sim, sim.now_ns, What.COMPLETE, op)
     wake(sim, sim.owner[op])
@@ -94,7 +88,7 @@ def _older(sim: State, op: int, other: int) -> int:
 
 @inner
 def dispatch(sim: State, index: int) -> None:
-    """Start all that a rank has the ports and the CPU for, longest waiting first."""
+    """Start all that a rank has the ports and the CPU for, oldest first."""
     rank, now = sim.rank.at(index), sim.now_ns
     rank.woken = 0
     while True:
@@ -109,6 +103,9 @@ def dispatch(sim: State, index: int) -> None:
 
         if op == NONE:
             return
+        # What an operation causes, be it an arrival or a dependent, is as old as that operation's start.
+        sim.tickets += 1
+        sim.ticket[op] = sim.tickets
         if op == send:
             rank.sends = dequeue(sim.behind, rank.sends, rank.sends)
             rank.sending += 1
@@ -139,4 +136,5 @@ def complete(sim: State, op: int) -> None:
     sim.completed += 1
     sim.finish_ns[sim.owner[op]] = sim.now_ns
     for edge in range(sim.dependent_start[op], sim.dependent_start[op + 1]):
+        sim.ticket[sim.dependents[edge]] = sim.ticket[op]
         satisfy(sim, sim.dependents[edge])

@@ -135,7 +135,7 @@ class State(Struct):
     pending: Int32s  # Conditions to meet before an operation starts; then, before its message is delivered.
     done: Bytes
     behind: Int32s  # Links the queues of ranks and of channels.
-    ticket: Int32s  # The order of joining a rank's queues.
+    ticket: Int32s  # Of the heads of a rank's queues, the lowest goes first.
     tickets: int
     match: Int32s  # Links the queues in `unmatched`; then holds a send's receive.
     unmatched: Int32s  # A hash table of queues: of sends at even places, of receives at odd ones.
