@@ -1,16 +1,22 @@
 """Workloads as a user of `comm` would write them, in place of the loops that go through its channel."""
 
+from functools import partial
+
 from hoplab.apis.messages import Circle, recv, send
+from hoplab.apis.tasks import Echo, Loop
 from hoplab.native.jit import routine
 from hoplab.native.libc import now_ns
 from hoplab.native.spans import BYTES
 from hoplab.native.upcalls import FAILED
 
 
+def open_pingpong(comm: Circle, task: Echo) -> Loop:
+    return partial(_pingpong, comm, task)
+
+
 @routine
-def pingpong(handle: int, buffer: int, size_bytes: int, leads: int, warm: int, calls: int) -> int:
-    comm, start = Circle(handle), 0
-    peer = 1 - comm.rank
+def _pingpong(comm: Circle, task: Echo, warm: int, calls: int) -> int:
+    buffer, size_bytes, leads, peer, start = task.buffer, task.size_bytes, task.leads, 1 - comm.rank, 0
     for call in range(-warm, calls):
         if call == 0:
             start = now_ns()

@@ -1,10 +1,12 @@
 """The APIs, by name. Importing this compiles nothing: an API's module is loaded on first use.
 
 The module of a compiled API offers `open_api(station)`, which returns its Handle for one call, and
-`open_channel(handle)`.
+`open_channel(handle)`. That of a Python baseline offers a `Link`. Each API also has a file in
+`declarations/`, and may have its own loops for the workloads in `tasks.py`.
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 from hoplab.errors import unknown_name
 from hoplab.native.cache import source_of
@@ -18,17 +20,32 @@ class Api:
     module: str
     transports: tuple[str, ...] = tuple(TRANSPORTS)
     baseline: bool = False  # Someone else's library, to compare with.
+    # Where a baseline's loops of plain Python run: in the "engines", or in "companions" under mpiexec.
+    python: Literal["engines", "companions"] | None = None
+
+
+def _ours(name: str, summary: str) -> Api:
+    return Api(name, summary, f"hoplab.apis.{name}")
+
+
+def _from_python(name: str, summary: str, transport: str, where: Literal["engines", "companions"]) -> Api:
+    return Api(name, summary, f"hoplab.apis.{name}", (transport,), baseline=True, python=where)
 
 
 APIS = {
     api.name: api
     for api in (
-        Api("comm", "hoplab's own MPI-style communicator", "hoplab.apis.comm"),
-        Api("am", "Active Messages: a message names the handler that takes it", "hoplab.apis.am"),
-        Api("bip", "BIP: tagged queues, and long sends that wait for their receive", "hoplab.apis.bip"),
-        Api(
-            "pyzmq", "ZeroMQ sockets, called from plain Python", "hoplab.apis.pyzmq", ("ipc",), baseline=True
-        ),
+        _ours("comm", "hoplab's own MPI-style communicator"),
+        _ours("am", "Active Messages: a message names the handler that takes it"),
+        _ours("fm", "Fast Messages: pieces stream into a handler that waits for them"),
+        _ours("bip", "BIP: tagged queues, and long sends that wait for their receive"),
+        _ours("gm", "GM: tokens, provided buffers and one queue of events"),
+        _ours("sisci", "SISCI: stores into another rank's mapped segment"),
+        _ours("smi", "SMI: shared regions, with locks, barriers and scheduled loops"),
+        _ours("yasmin", "YASMIN: groups that share segments and synchronisation objects"),
+        _ours("treadmarks", "TreadMarks: shared pages, kept consistent by messages at locks and barriers"),
+        _from_python("mpi4py", "the installed MPI, called from plain Python", "mpi", "companions"),
+        _from_python("pyzmq", "ZeroMQ sockets, called from plain Python", "ipc", "engines"),
     )
     if source_of(api.module)
 }

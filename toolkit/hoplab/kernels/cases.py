@@ -1,6 +1,7 @@
 """What can be measured, and what a measurement returns. Plain data: no numba here."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from hoplab.units import format_size
 ROUNDS = 15  # The fewest whose median has a useful 95% interval after a few are set aside.
 LARGEST_BYTES = 1 << 30
 BUFFERS = ("shared", "private")
+HALO_ROWS = 4  # Of each rank: two that travel, and two to relax meanwhile.
 
 # Within one mood the crossing wanders by tens of percent; between moods it changes several times over.
 MOOD_RATIO = 2.0
@@ -28,13 +30,20 @@ class Operation:
     sized: bool = True
     rooted: bool = False
     reduces: bool = False
+    predictable: bool = True  # It can be simulated and modelled, as well as measured.
+    rated: bool = False  # Its row also says how many fit in a second.
+    dtype: str | None = None  # Of its data, where that is not the user's choice.
 
 
-def _pair(name: str, summary: str, workload: str) -> Operation:
-    return Operation(name, summary, f"hoplab.kernels.workloads.{workload}", collective=False, min_ranks=2)
+def _pair(name: str, summary: str, workload: str, **traits: Any) -> Operation:
+    place = f"hoplab.kernels.workloads.{workload}"
+    return Operation(name, summary, place, collective=False, min_ranks=2, **traits)
 
 
-def _collective(name: str, summary: str, **traits: bool) -> Operation:
+_measured = partial(_pair, predictable=False)
+
+
+def _collective(name: str, summary: str, **traits: Any) -> Operation:
     return Operation(name, summary, "hoplab.kernels.workloads.collective:Collective", **traits)
 
 
@@ -43,6 +52,21 @@ OPERATIONS = {
     for operation in (
         _pair("pingpong", "half the round trip between ranks 0 and 1", "echo:PingPong"),
         _pair("bandwidth", "time per message of a stream between ranks 0 and 1", "echo:Bandwidth"),
+        _measured("bibandwidth", "time per message when ranks 0 and 1 both stream", "echo:BiBandwidth"),
+        _measured(
+            "message_rate", "time per message when all ranks stream in pairs", "echo:MessageRate", rated=True
+        ),
+        _measured(
+            "halo", "a Jacobi sweep that trades rows with both neighbours", "halo:Halo", dtype="float64"
+        ),
+        _measured(
+            "counter",
+            "time per increment of one counter by all ranks",
+            "counter:Counter",
+            sized=False,
+            rated=True,
+        ),
+        _measured("overlap", "a transfer whose sender computes meanwhile", "echo:Overlap"),
         _collective("barrier", "nobody leaves until everybody has come", sized=False),
         _collective("bcast", "the root's vector to every rank", rooted=True),
         _collective("scatter", "one of the root's blocks to each rank", rooted=True),
@@ -78,6 +102,7 @@ class Case:
     reduction: str | None = None
     buffers: str | None = None
     seed: int | None = None
+    skew: str | None = None  # How late the ranks come to a collective.
 
     @property
     def overlay(self) -> Any:
@@ -86,8 +111,8 @@ class Case:
 
     def element_type(self) -> np.dtype:
         """Bytes, unless the operation reduces: then 8-byte numbers if they fit the size."""
-        if self.dtype is not None:
-            return np.dtype(self.dtype)
+        if chosen := operation(self.operation).dtype or self.dtype:
+            return np.dtype(chosen)
         if not operation(self.operation).reduces or self.size_bytes % 8:
             return np.dtype(np.uint8)
         return np.dtype(np.float64 if self.reduction in (None, "sum", "prod", "min", "max") else np.int64)
@@ -107,7 +132,13 @@ class Case:
             )
         if traits.rooted and not 0 <= (self.root or 0) < ranks:
             raise UnsupportedError(f"there is no root {self.root} among ranks 0 to {ranks - 1}.")
+        if self.overlay is not None and not traits.collective:
+            raise UnsupportedError(f"only collectives run as overlays. Measure {self.operation} on `full`.")
         dtype = self.element_type()
+        if traits.dtype and (self.size_bytes % dtype.itemsize or not self.size_bytes):
+            raise UnsupportedError(
+                f"{self.operation} works on {dtype}. Give a positive multiple of {dtype.itemsize} bytes."
+            )
         if self.size_bytes % dtype.itemsize:
             raise UnsupportedError(
                 f"{self.size_bytes} bytes is not a whole number of {dtype} elements. "
@@ -125,9 +156,11 @@ class Samples:
     transport: str | None = None
     buffers: str | None = None
     dtype: str | None = None
+    way: str | None = None  # The loop: over the API's "channel", the API's "own", or in "python".
     oversubscribed: bool = False
     calls: int = 0  # In one batch.
     time_us: list[float] = field(default_factory=list)  # Per call, on the slowest rank.
     crossing_ns: list[float] = field(default_factory=list)  # NaN where ranks 0 and 1 have no core each.
     disturbed: list[bool] = field(default_factory=list)  # Other load, or a change of mood, during the batch.
     counters: dict[str, float] = field(default_factory=dict)  # Per call, over all ranks.
+    parts: dict[str, "Samples"] = field(default_factory=dict)  # Timed in turn with it, by their column.

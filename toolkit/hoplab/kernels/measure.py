@@ -1,19 +1,21 @@
 """What engines run for a study: check each case's data, then time all the cases against each other."""
 
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
 from hoplab.apis import registry
-from hoplab.errors import HoplabError, UnsupportedError, UsageError
-from hoplab.kernels import memory
-from hoplab.kernels.cases import ROUNDS, Case, Samples, operation
+from hoplab.errors import ClusterError, HoplabError, StoppedError, UnsupportedError, UsageError
+from hoplab.kernels import counting, memory
+from hoplab.kernels.cases import ROUNDS, Case, Samples
+from hoplab.kernels.companions.engine import Companion
 from hoplab.kernels.team import Team
 from hoplab.kernels.timing import BATCH_NS, Contender, interleave
-from hoplab.kernels.workloads import collective, echo  # noqa: F401  # Compiled in one go with this module.
-from hoplab.kernels.workloads.base import Loop, Workload
+from hoplab.kernels.workloads import channel_loops, collective  # noqa: F401  # Compiled in one go with this.
+from hoplab.kernels.workloads.base import Loop, Workload, workload_of
 from hoplab.units import format_size
 
 T = TypeVar("T")
@@ -30,9 +32,7 @@ def measure(node: Any, cases: Sequence[Case], rounds: int = ROUNDS) -> list[Samp
 
 
 def workload_for(case: Case, node: Any) -> Workload:
-    case.check(node.comm.size)
-    module, _, name = operation(case.operation).workload.partition(":")
-    return getattr(importlib.import_module(module), name)(case, node.rank, node.comm.size)
+    return workload_of(case, node.rank, node.comm.size)
 
 
 class _RefusedError(Exception):
@@ -46,6 +46,8 @@ class Field:
         self.node, self._team = node, Team(node)
         self._rounds, self._batch_ns = rounds, batch_ns
         self._contenders: list[Contender] = []
+        self._workloads: list[Workload] = []  # Compiled loops know their buffers only by address.
+        self._counted: list[tuple[Contender, bool]] = []  # Each with whether barriers part its calls.
         self._links: dict[str, Any] = {}
         self._room_bytes = MEMORY_SHARE * self._team.numbers(memory.available_bytes()).min()
         self._held_bytes = 0.0
@@ -66,25 +68,64 @@ class Field:
         try:
             workload, samples = self._agreed(partial(self._describe, case))
             self._make_room(workload)
-            loop = self._loop(workload, samples.buffers == "shared")
+            self._workloads.append(workload)
+            entry = self._enter_python if registry.get(case.api).python else self._enter_compiled
+            return entry(workload, samples)
         except _RefusedError as refusal:
             return Samples(str(refusal))
-        messages, bytes_sent = self._team.numbers(*workload.traffic()).sum(axis=0).tolist()
-        samples.algorithm, samples.counters = (
-            workload.algorithm,
-            {"messages": messages, "bytes_sent": bytes_sent},
-        )
-        return self.admit(Contender(loop, workload.timed_per_call, samples), workload.verify(loop))
 
-    def admit(self, contender: Contender, verified: bool) -> Samples:
-        """Have a contender timed, if its data was right on every rank."""
+    def admit(self, contender: Contender, verified: bool, parts: Mapping[str, Loop] | None = None) -> Samples:
+        """Have a contender and its parts timed, if its data was right on every rank."""
         samples, right = contender.samples, self._team.numbers(verified)[:, 0]
         samples.verified, samples.oversubscribed = bool(right.all()), self.node.oversubscribed
-        if samples.verified:
-            self._contenders.append(contender)
-        else:
+        if not samples.verified:
             samples.status = f"failed: rank {right.argmin()}'s data differs from NumPy's result."
+            return samples
+        self._contenders.append(contender)
+        for name, loop in (parts or {}).items():
+            samples.parts[name] = Samples()
+            self._contenders.append(replace(contender, loop=loop, samples=samples.parts[name]))
         return samples
+
+    def _enter_compiled(self, workload: Workload, samples: Samples) -> Samples:
+        node = self.node
+        self._agreed(partial(node.comm_over, workload.case.api))
+        empty = partial(memory.shared_bytes, node) if samples.buffers == "shared" else memory.private_bytes
+        self._agreed(partial(workload.allocate, empty))
+        loop = self._agreed(partial(workload.compiled_loop, node))
+        self._note(samples, workload.way, workload.algorithm, workload.traffic())
+        contender = Contender(loop, workload.timed_per_call, samples)
+        if self.admit(contender, workload.verify(loop), workload.parts(loop)).verified:
+            self._counted.append((contender, workload.separated))
+        return samples
+
+    def _enter_python(self, workload: Workload, samples: Samples) -> Samples:
+        api = registry.get(workload.case.api)
+        if api.name not in self._links:
+            opener = Companion.of if api.python == "companions" else importlib.import_module(api.module).Link
+            self._links[api.name] = self._agreed(partial(opener, self._team))
+        link = self._links[api.name]
+        if isinstance(link, Companion):
+            return self._enter_with_companion(link, workload, samples)
+        self._agreed(partial(workload.allocate, memory.private_bytes))
+        loop = self._agreed(partial(workload.python_loop, self.node, link))
+        self._note(samples, "python", workload.algorithm, workload.traffic())
+        contender = Contender(loop, workload.timed_per_call, samples)
+        return self.admit(contender, workload.verify(loop), workload.parts(loop))
+
+    def _enter_with_companion(self, companion: Companion, workload: Workload, samples: Samples) -> Samples:
+        number, algorithm, traffic, parts = self._agreed(partial(companion.ask, "prepare", workload.case))
+        self._note(samples, "python", algorithm, traffic)
+        contender = Contender(
+            companion.loop(number), workload.timed_per_call, samples, lambda: companion.lost_ns
+        )
+        loops = {name: companion.loop(number, name) for name in parts}
+        return self.admit(contender, companion.ask("verify", number), loops)
+
+    def _note(self, samples: Samples, way: str, algorithm: str | None, traffic: tuple[float, float]) -> None:
+        messages, bytes_sent = self._team.numbers(*traffic).sum(axis=0).round().tolist()
+        samples.way, samples.algorithm = way, algorithm
+        samples.counters = {"messages": messages, "bytes_sent": bytes_sent}
 
     def _describe(self, case: Case) -> tuple[Workload, Samples]:
         api, workload = registry.get(case.api), workload_for(case, self.node)
@@ -93,13 +134,13 @@ class Field:
             raise UnsupportedError(
                 f"{api.name} does not run on {transport}. Use {' or '.join(api.transports)}."
             )
-        if api.baseline and case.buffers == "shared":
+        if api.python and case.buffers == "shared":
             raise UnsupportedError(f"{api.name} has no shared buffers. Use private ones.")
-        buffers = case.buffers or ("private" if api.baseline else "shared")
+        buffers = case.buffers or ("private" if api.python else "shared")
         return workload, Samples(transport=transport, buffers=buffers, dtype=workload.dtype.name)
 
     def _make_room(self, workload: Workload) -> None:
-        copies = BASELINE_COPIES if registry.get(workload.case.api).baseline else 1
+        copies = BASELINE_COPIES if registry.get(workload.case.api).python else 1
         needed = copies * self._team.numbers(self._agreed(partial(workload.footprint_bytes, self.node))).sum()
         if needed > self._room_bytes:
             raise _RefusedError(
@@ -110,28 +151,13 @@ class Field:
             self._time_all()
         self._held_bytes += needed
 
-    def _loop(self, workload: Workload, shared: bool) -> Loop:
-        node, api = self.node, registry.get(workload.case.api)
-        if not api.baseline:
-            node.comm_over(api.name)  # All ranks open an API together, so before any of them can fail.
-        elif api.name not in self._links:
-            self._links[api.name] = importlib.import_module(api.module).Link(self._team)
-
-        def build() -> Loop:
-            workload.allocate(partial(memory.shared_bytes, node) if shared else memory.private_bytes)
-            return (
-                workload.python_loop(node, self._links[api.name])
-                if api.baseline
-                else workload.compiled_loop(node)
-            )
-
-        return self._agreed(build)
-
     def _agreed(self, step: Callable[[], T]) -> T:
-        """Take a step that does not communicate. If it fails on any rank, the case ends on all."""
+        """If the step fails on any rank, the case ends on all. One that communicates must fail on all."""
         results, status = [], ""
         try:
             results.append(step())
+        except (StoppedError, ClusterError):
+            raise
         except UsageError as error:
             status = f"skipped: {error}"
         except MemoryError:
@@ -146,6 +172,17 @@ class Field:
 
     def _time_all(self) -> None:
         interleave(self.node, self._contenders, self._rounds, self._batch_ns)
-        self._contenders, self._held_bytes = [], 0
+        self._count_all()
+        self._contenders, self._counted, self._workloads, self._held_bytes = [], [], [], 0
+        for link in self._links.values():
+            if isinstance(link, Companion):
+                link.ask("forget")
         self.node.station.shm.arena.sweep()
         self._team.barrier()
+
+    def _count_all(self) -> None:
+        """Run one more batch of each compiled loop, and read the endpoints' counters around it."""
+        for contender, separated in self._counted:
+            calls, counters = contender.samples.calls, contender.samples.counters
+            for name, total in counting.count(self.node, contender.loop, calls, calls * separated).items():
+                counters[name] = total / calls / contender.timed_per_call

@@ -1,5 +1,11 @@
 """How the ranks of a measurement agree with each other between batches. It compiles nothing of its own."""
 
+import contextlib
+import os
+import shutil
+import socket
+import tempfile
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,6 +16,7 @@ from hoplab.native.upcalls import checked
 from hoplab.transports.progress import check_abort
 
 TEXT_BYTES = 1024
+PATH_BYTES = 108  # The longest name of a Unix socket.
 
 
 class Team:
@@ -31,6 +38,30 @@ class Team:
             return ""
         rows = self._allgather(np.frombuffer(mine.encode()[:TEXT_BYTES].ljust(TEXT_BYTES), np.uint8))
         return next(filter(None, (row.tobytes().decode(errors="ignore").rstrip() for row in rows)))
+
+    def on_one_host(self) -> bool:
+        host = socket.gethostname()
+        return bool(self.numbers(self.first_text(host) == host).all())
+
+    def cpus(self) -> set[int]:
+        """Those that any rank may run on."""
+        mine = os.sched_getaffinity(0)
+        highest = int(self.numbers(max(mine)).max())
+        return set(
+            np.flatnonzero(self.numbers(*(cpu in mine for cpu in range(highest + 1))).any(axis=0)).tolist()
+        )
+
+    @contextlib.contextmanager
+    def socket_folder(self) -> Iterator[str]:
+        """One folder for all ranks, which only this user can enter. It is gone once rank 0 leaves."""
+        usual = tempfile.gettempdir()
+        short = usual if len(usual.encode()) < PATH_BYTES // 2 else "/tmp"
+        folder = tempfile.mkdtemp(prefix="hoplab-", dir=short) if self.rank == 0 else ""
+        try:
+            yield self.first_text(folder)
+        finally:
+            if folder:
+                shutil.rmtree(folder, ignore_errors=True)
 
     def raise_if_stopped(self) -> None:
         checked(check_abort.py_func(self._comm.endpoint))  # type: ignore[attr-defined]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from hoplab.algorithms import registry as algorithms
 from hoplab.errors import UnsupportedError, UsageError
-from hoplab.kernels.cases import ROUNDS, Case, Samples
+from hoplab.kernels.cases import HALO_ROWS, OPERATIONS, ROUNDS, Case, Samples
 from hoplab.schedule.overlay import overlay
 from hoplab.specs import Spec
 from hoplab.study import patterns, statistics
@@ -62,7 +62,7 @@ class Measurer:
         patient_until = monotonic() + PATIENCE_S
         for attempt in range(1, ATTEMPTS + 1):
             timed = {index: samples for index, samples in enumerate(found) if samples.status == "ok"}
-            cases = list(timed.values())
+            cases = [each for samples in timed.values() for each in (samples, *samples.parts.values())]
             mood_ns = statistics.choose_mood(cases, self._mood_ns)
             changed = mood_ns != self._mood_ns and not isnan(mood_ns + self._mood_ns)
             settled = statistics.has_enough(cases, mood_ns) and not (changed and monotonic() < patient_until)
@@ -91,11 +91,15 @@ class Measurer:
             return Outcome(point, point.row(status=samples.status))
         summary = asdict(statistics.summarise(samples, mood_ns))
         used = summary.pop("used")
-        chosen = {name: getattr(samples, name) for name in ("algorithm", "transport", "buffers")}
+        parts = {name: statistics.summarise(part, mood_ns).time_us for name, part in samples.parts.items()}
+        chosen = {name: getattr(samples, name) for name in ("algorithm", "transport", "buffers", "way")}
         row = point.row(
             **summary,
             **{name: value for name, value in chosen.items() if value is not None},
-            **self._counts(point, samples),
+            **_counted(samples.counters) | self._counts(point, samples),
+            **parts,
+            overlap=_hidden_share(summary["time_us"], **parts) if parts else None,
+            rate_per_s=1e6 / summary["time_us"] if OPERATIONS[point["operation"]].rated else None,
             dtype=samples.dtype if point["reduction"] else None,
             batches=int(used.sum()),
             overlay=_is_overlay(point),
@@ -112,9 +116,11 @@ class Measurer:
     def _counts(self, point: Point, samples: Samples) -> Row:
         operation, algorithm = point["operation"], samples.algorithm
         if point["algorithm"] is None:
-            return patterns.pair_counts(point.size_bytes)
+            sent = {name: int(samples.counters[name]) for name in ("messages", "bytes_sent")}
+            return {"rounds": 1, **sent} if sent["messages"] else {}
         if algorithm is None or Spec.parse(algorithm).name not in algorithms.names(operation):
             return {}  # A library's own algorithm, which we cannot see into.
+        algorithm = algorithms.sized(operation, algorithm, point["ranks"], point.size_bytes)
         schedule = self._schedule(operation, algorithm, point["ranks"], point["root"] or 0)
         if _is_overlay(point):
             schedule = overlay(schedule, point.topology())
@@ -161,7 +167,20 @@ def _seconds(group: list[Point]) -> float:
 
 def _buffer_bytes(point: Point) -> int:
     blocks = point["ranks"] if point["operation"] in ("scatter", "gather", "allgather", "alltoall") else 1
-    return 2 * blocks * point.size_bytes
+    return 2 * (2 * HALO_ROWS if point["operation"] == "halo" else blocks) * point.size_bytes
+
+
+def _counted(counters: dict[str, float]) -> Row:
+    """What the endpoints counted, and how often that makes each byte of the user's messages be copied."""
+    row = {name: value for name, value in counters.items() if name not in ("messages", "bytes_sent")}
+    if row and counters["bytes_sent"]:
+        row["copies"] = row["bytes_copied"] / counters["bytes_sent"]
+    return row
+
+
+def _hidden_share(both_us: float, transfer_us: float, compute_us: float) -> float:
+    """How much of the shorter of a transfer and a computation vanishes when they are done together."""
+    return min(max((transfer_us + compute_us - both_us) / min(transfer_us, compute_us), 0.0), 1.0)
 
 
 def _is_overlay(point: Point) -> bool:
@@ -182,4 +201,5 @@ def _joined(first: Samples, more: Samples) -> Samples:
         time_us=first.time_us + more.time_us,
         crossing_ns=first.crossing_ns + more.crossing_ns,
         disturbed=first.disturbed + more.disturbed,
+        parts={name: _joined(part, more.parts[name]) for name, part in first.parts.items()},
     )

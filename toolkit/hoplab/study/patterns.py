@@ -16,6 +16,8 @@ def check(point: Point) -> None:
     operation, ranks = point["operation"], point["ranks"]
     if ranks < OPERATIONS[operation].min_ranks:
         raise UnsupportedError(f"{operation} needs at least {OPERATIONS[operation].min_ranks} ranks.")
+    if point["origin"] != "measured" and not OPERATIONS[operation].predictable:
+        raise UnsupportedError(f"{operation} depends on the API, so it can only be measured.")
     if (point["root"] or 0) >= ranks:
         raise UnsupportedError(f"there is no root {point['root']} among ranks 0 to {ranks - 1}.")
     if point["algorithm"] not in (None, AUTO):

@@ -1,13 +1,18 @@
 """What every workload offers to the code that times it."""
 
+import importlib
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from hoplab.kernels.cases import Case
+from hoplab.apis import registry
+from hoplab.kernels.cases import Case, operation
 from hoplab.kernels.workloads.pattern import Pattern
+from hoplab.native import cache
 
 # Makes `warm` untimed calls, then `calls` timed ones, and returns this rank's nanoseconds for the latter.
 Loop = Callable[[int, int], int]
@@ -17,9 +22,11 @@ class Workload(ABC):
     """One rank's part in a case. Making one communicates nothing and allocates nothing."""
 
     timed_per_call = 1  # What a call's time is divided by: 2 for a round trip.
+    separated = False  # An untimed barrier precedes each call.
     first_bytes = 0
     second_bytes = 0
     algorithm: str | None = None
+    way = "channel"  # Or "own", where the API has a loop for this operation.
 
     def __init__(self, case: Case, rank: int, ranks: int) -> None:
         self.case, self.rank, self.ranks = case, rank, ranks
@@ -39,9 +46,9 @@ class Workload(ABC):
     def verify(self, loop: Loop) -> bool:
         """Run the very loop that will be timed on known data. Is this rank's result right?"""
 
-    @abstractmethod
     def shape(self) -> dict[str, int]:
         """What a loop must know beside the buffers and the size. `verify` varies it, so ask at every run."""
+        return {}
 
     @abstractmethod
     def traffic(self) -> tuple[float, float]:
@@ -53,4 +60,50 @@ class Workload(ABC):
 
     @abstractmethod
     def python_loop(self, node: Any, link: Any) -> Loop:
-        """The same loop in plain Python, over a baseline's `send` and `recv`."""
+        """The same loop in plain Python, over a baseline's link."""
+
+    def parts(self, loop: Loop) -> dict[str, Loop]:
+        """Further loops to time in turn with `loop`, by the column that each fills."""
+        return {}
+
+    def own_loop(self, node: Any, task: Any) -> Loop | None:
+        """The API's own way of doing a task of `apis/tasks.py`, if it has one. All ranks ask together."""
+        loops = f"{registry.get(self.case.api).module}_loops"
+        opener = cache.source_of(loops) and getattr(cache.load(loops), f"open_{self.case.operation}", None)
+        if not opener:
+            return None
+        self.way = "own"
+        return opener(node.api(self.case.api), task)
+
+
+def workload_of(case: Case, rank: int, ranks: int) -> Workload:
+    case.check(ranks)
+    module, _, name = operation(case.operation).workload.partition(":")
+    return getattr(importlib.import_module(module), name)(case, rank, ranks)
+
+
+def compiled() -> ModuleType:
+    """The compiled loops. Only those who ask load numba: mpi4py's ranks do without."""
+    return cache.load("hoplab.kernels.workloads.channel_loops")
+
+
+def tasks() -> ModuleType:
+    return cache.load("hoplab.apis.tasks")
+
+
+def checking(loop: Loop) -> Loop:
+    """A compiled loop that raises what it has failed with."""
+    from hoplab.native.upcalls import checked
+
+    return lambda warm, calls: checked(loop(warm, calls))
+
+
+def repeat(turns: Sequence[Sequence[Callable[[], Any]]], warm: int, calls: int) -> int:
+    """A loop in plain Python. Each call takes the steps of the next turn, round and round."""
+    start = 0
+    for call in range(warm + calls):
+        if call == warm:
+            start = time.monotonic_ns()
+        for step in turns[call % len(turns)]:
+            step()
+    return time.monotonic_ns() - start

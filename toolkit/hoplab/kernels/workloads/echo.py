@@ -1,154 +1,203 @@
-"""`pingpong` and `bandwidth`: ranks 0 and 1 pass a window of messages to and fro.
+"""Workloads in which a pair of ranks passes windows of messages to and fro.
 
 Each sends on the very buffers that it has just received into, so every message is fresh.
 """
 
-import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from hoplab.apis import registry
-from hoplab.apis.channel import Channel, post_recv, post_send, wait
-from hoplab.errors import UnsupportedError
 from hoplab.kernels.cases import Case
-from hoplab.kernels.workloads.base import Loop, Workload
-from hoplab.native import cache
-from hoplab.native.jit import inner, routine
-from hoplab.native.libc import now_ns
-from hoplab.native.memory import load, store
-from hoplab.native.structs import Struct
-from hoplab.native.upcalls import FAILED, checked
-from hoplab.transports.progress import break_off
+from hoplab.kernels.workloads.base import Loop, Workload, checking, compiled, repeat, tasks
 
-LARGEST_WINDOW = 64  # OSU's.
 WINDOW_BYTES = 4 << 20  # Enough to hide the turn-round. More would time the memory, not the link.
 CACHE_LINE_BYTES = 64
 
 
-class Window(Struct):
-    channel: Channel
-    peer: int
-    buffer: int
-    size_bytes: int
-    tickets: int  # A word for each message.
-    leads: int
-    window: int
-    stride_bytes: int
-
-
-@inner
-def _leg(state: Window, sends: bool) -> int:
-    for index in range(state.window):
-        data = state.buffer + index * state.stride_bytes
-        if sends:
-            ticket = post_send(state.channel, state.peer, 0, data, state.size_bytes)
-        else:
-            ticket = post_recv(state.channel, state.peer, 0, data, state.size_bytes)
-        if ticket == FAILED:
-            return FAILED
-        store(state.tickets + 8 * index, ticket)
-    for index in range(state.window):
-        if wait(state.channel, load(state.tickets + 8 * index), "for rank {}'s turn", state.peer) == FAILED:
-            return FAILED
-    return 0
-
-
-@routine
-def _echo(state: Window, warm: int, calls: int) -> int:
-    start = 0
-    for leg in range(-2 * warm, 2 * calls):
-        if leg == 0:
-            start = now_ns()
-        if _leg(state, (leg & 1) != state.leads) == FAILED:
-            return break_off(state.channel.endpoint)
-    return now_ns() - start
-
-
 class PingPong(Workload):
-    """A window of one message."""
+    """A window of one message, between ranks 0 and 1."""
+
+    largest_window = 1
 
     def __init__(self, case: Case, rank: int, ranks: int) -> None:
         super().__init__(case, rank, ranks)
-        if case.overlay is not None:
-            raise UnsupportedError(f"only collectives run as overlays. Measure {case.operation} on `full`.")
-        self.peer, self._leader = 1 - rank, 0
-        self.window = self._window()
-        self.timed_per_call = 2 * self.window
+        self.pairs = self._pairs()
+        self.takes_part = rank < 2 * self.pairs
+        self.side, self._leading_side = rank // self.pairs, 0
+        self.peer = (rank + self.pairs) % (2 * self.pairs)
+        self.window = min(self.largest_window, max(2, WINDOW_BYTES // max(1, case.size_bytes)))
+        self.timed_per_call = 2 * self.window * self.pairs
         self.stride_bytes = case.size_bytes + -case.size_bytes % CACHE_LINE_BYTES
-        self.first_bytes = self.window * self.stride_bytes if rank < 2 else 0
+        self.first_bytes = self.window * self.stride_bytes * self.takes_part
 
-    def _window(self) -> int:
+    def _pairs(self) -> int:
         return 1
 
+    @property
+    def leads(self) -> bool:
+        return self.side == self._leading_side
+
     def shape(self) -> dict[str, int]:
-        return {"leads": self.rank == self._leader, "window": self.window, "stride_bytes": self.stride_bytes}
+        return {"leads": self.leads, "window": self.window, "stride_bytes": self.stride_bytes}
 
     def traffic(self) -> tuple[float, float]:
-        return (0.5, self.case.size_bytes / 2) if self.rank < 2 else (0, 0)
+        share = self.takes_part / (2 * self.pairs)
+        return share, share * self.case.size_bytes
 
     def verify(self, loop: Loop) -> bool:
-        """Each rank leads once: the leader's buffer would look right even if no echo ever came."""
+        """Each side leads once: the leader's buffer would look right even if no echo ever came."""
         right = True
-        for self._leader in (1, 0):
-            sent = self.pattern(self._leader)
-            expected = [(sent.starting_at(index), message) for index, message in enumerate(self._messages())]
+        for self._leading_side in (1, 0):
+            expected = self._expect(self.first, self.rank if self.leads else self.peer)
             for pattern, message in expected:
-                (pattern if self.rank == self._leader else pattern.opposite()).write(message)
+                (pattern if self.leads else pattern.opposite()).write(message)
             loop(0, 1)
             right &= all(pattern.fills(message) for pattern, message in expected)
         return right
 
     def compiled_loop(self, node: Any) -> Loop:
-        if self.rank > 1:
-            return _idle
-        loops = f"{registry.get(self.case.api).module}_loops"
-        own = getattr(cache.load(loops), self.case.operation, None) if cache.source_of(loops) else None
-        buffer, size_bytes = self.first.ctypes.data, self.case.size_bytes
-        if own:
-            run = partial(own, node.api(self.case.api), buffer, size_bytes)
-            return self._timed_by_leader(lambda *calls: checked(run(self.shape()["leads"], *calls)))
-        self._tickets = np.zeros(self.window, np.int64)
-        state = Window.allocate(channel=node.channel(self.case.api), peer=self.peer, buffer=buffer)
-        state.update(size_bytes=size_bytes, tickets=self._tickets.ctypes.data)
-        return self._timed_by_leader(lambda *calls: checked(_echo(state.update(**self.shape()), *calls)))
+        task = tasks().Echo.allocate(buffer=self.first.ctypes.data, size_bytes=self.case.size_bytes)
+        if self.window == 1 and (own := self.own_loop(node, task)):
+            return self._led(task, own)
+        state = self._window_state(node)
+        return self._led(state, partial(compiled().echo, state))
 
     def python_loop(self, node: Any, link: Any) -> Loop:
-        if self.rank > 1:
+        if not self.takes_part:
             return _idle
-        # A buffer is not written again until its echo has come, so ZeroMQ need not copy it.
-        sends = [partial(link.send, message, self.peer, copy=False) for message in self._messages()]
-        receives = [partial(link.recv, message, self.peer) for message in self._messages()]
+        window = [(message, self.peer) for message in self._messages(self.first)]
+        send, receive = self._python_legs(link, window)
 
         def loop(warm: int, calls: int) -> int:
-            steps, start = sends + receives if self.rank == self._leader else receives + sends, 0
-            for call in range(-warm, calls):
-                if call == 0:
-                    start = time.monotonic_ns()
-                for step in steps:
-                    step()
-            elapsed = time.monotonic_ns() - start
-            # The last echo is read from the follower's buffer, which must not change until it is in.
-            (link.send if self.rank == self._leader else link.recv)(self.first[:0], self.peer)
-            return elapsed
+            elapsed = repeat([(send, receive) if self.leads else (receive, send)], warm, calls)
+            link.settle([self.peer])
+            return elapsed * self.leads
 
-        return self._timed_by_leader(loop)
+        return loop
 
-    def _timed_by_leader(self, loop: Loop) -> Loop:
-        """Only the leader sees whole round trips."""
-        return lambda warm, calls: loop(warm, calls) * (self.rank == self._leader)
+    def _python_legs(self, link: Any, window: list[tuple[np.ndarray, int]]) -> list[Callable[[], Any]]:
+        return [link.exchange(window, []), link.exchange([], window)]
 
-    def _messages(self) -> list[np.ndarray]:
-        starts = (index * self.stride_bytes for index in range(self.window if self.rank < 2 else 0))
-        return [self.first[start : start + self.case.size_bytes] for start in starts]
+    def _led(self, state: Any, loop: Loop) -> Loop:
+        """Tell a compiled loop who leads. Only the leader sees whole round trips."""
+
+        def led(warm: int, calls: int) -> int:
+            state.leads = int(self.leads)
+            return loop(warm, calls)
+
+        run = checking(led)
+        return (lambda warm, calls: run(warm, calls) * self.leads) if self.takes_part else _idle
+
+    def _window_state(self, node: Any) -> Any:
+        self._tickets = np.zeros(2 * self.window, np.int64)
+        return compiled().Window.allocate(
+            channel=node.channel(self.case.api),
+            peer=self.peer,
+            first=self.first.ctypes.data,
+            second=self.second.ctypes.data,
+            size_bytes=self.case.size_bytes,
+            tickets=self._tickets.ctypes.data,
+            **self.shape(),
+        )
+
+    def _messages(self, buffer: np.ndarray) -> list[np.ndarray]:
+        starts = (index * self.stride_bytes for index in range(self.window * self.takes_part))
+        return [buffer[start : start + self.case.size_bytes] for start in starts]
+
+    def _expect(self, buffer: np.ndarray, sender: int) -> list[tuple[Any, np.ndarray]]:
+        """Each message of a buffer, with the pattern that it has when `sender` wrote it."""
+        sent = self.pattern(sender)
+        return [(sent.starting_at(index), message) for index, message in enumerate(self._messages(buffer))]
 
 
 class Bandwidth(PingPong):
     """As many messages in flight as fill the window."""
 
-    def _window(self) -> int:
-        return min(LARGEST_WINDOW, max(2, WINDOW_BYTES // max(1, self.case.size_bytes)))
+    largest_window = 64  # OSU's.
+
+
+class MessageRate(Bandwidth):
+    """Each rank of the lower half streams with one of the upper half, all at once."""
+
+    largest_window = 256  # Short messages need this many for the turn-round to vanish in their time.
+
+    def _pairs(self) -> int:
+        return self.ranks // 2
+
+
+class BiBandwidth(Bandwidth):
+    """Both ranks send a window at once."""
+
+    def __init__(self, case: Case, rank: int, ranks: int) -> None:
+        super().__init__(case, rank, ranks)
+        self.second_bytes = self.first_bytes
+
+    def verify(self, loop: Loop) -> bool:
+        sent, received = self._expect(self.first, self.rank), self._expect(self.second, self.peer)
+        for (mine, out), (theirs, got) in zip(sent, received, strict=True):
+            mine.write(out)
+            theirs.opposite().write(got)
+        loop(0, 1)
+        return all(pattern.fills(message) for pattern, message in sent + received)
+
+    def compiled_loop(self, node: Any) -> Loop:
+        return checking(partial(compiled().swap, self._window_state(node))) if self.takes_part else _idle
+
+    def python_loop(self, node: Any, link: Any) -> Loop:
+        if not self.takes_part:
+            return _idle
+        first, second = ([(one, self.peer) for one in self._messages(b)] for b in (self.first, self.second))
+        turns = [[link.exchange(first, second)], [link.exchange(second, first)]]
+
+        def loop(warm: int, calls: int) -> int:
+            elapsed = repeat(turns, warm, calls)
+            link.settle([self.peer])
+            return elapsed
+
+        return loop
+
+
+class Overlap(PingPong):
+    """A ping-pong whose sender computes while its message travels. Each half is also timed alone."""
+
+    LEAST_STEPS = 256  # With the next, a computation about as long as a transfer between two cores.
+    BYTES_A_STEP = 32
+
+    def __init__(self, case: Case, rank: int, ranks: int) -> None:
+        super().__init__(case, rank, ranks)
+        self._steps = self.LEAST_STEPS + case.size_bytes // self.BYTES_A_STEP
+        self._task = tasks().Overlap.allocate(size_bytes=case.size_bytes, steps=self._steps)
+
+    def verify(self, loop: Loop) -> bool:
+        """Each side sends twice, so it must have computed twice."""
+        reference = tasks().Overlap.allocate(steps=self._steps * self.takes_part)
+        compiled().compute_alone(reference, 0, 1)
+        self._task.result = 0
+        return super().verify(loop) and self._task.result == reference.result
+
+    def compiled_loop(self, node: Any) -> Loop:
+        task = self._task.update(buffer=self.first.ctypes.data)
+        self._alone: Loop = partial(compiled().compute_alone, task)
+        over_channel = partial(compiled().overlap, node.channel(self.case.api), task)
+        return self._led(task, self.own_loop(node, task) or over_channel)
+
+    def _python_legs(self, link: Any, window: list[tuple[np.ndarray, int]]) -> list[Callable[[], Any]]:
+        work, turn = partial(tasks().compute, self._task), [(self.first[:0], self.peer)]
+        self._alone = partial(repeat, [(work, work)])
+        send, hand_over = link.exchange(window, [], meanwhile=work), link.exchange(turn, [])
+        return [lambda: (send(), hand_over()), link.exchange([], window + turn)]
+
+    def parts(self, loop: Loop) -> dict[str, Loop]:
+        def transfer_alone(warm: int, calls: int) -> int:
+            self._task.steps = 0
+            try:
+                return loop(warm, calls)
+            finally:
+                self._task.steps = self._steps
+
+        return {"transfer_us": transfer_alone, "compute_us": self._alone if self.takes_part else _idle}
 
 
 def _idle(warm: int, calls: int) -> int:

@@ -1,0 +1,87 @@
+"""A companion's main program: it runs workloads through mpi4py whenever its engine asks, and else sleeps."""
+
+import os
+import select
+import socket
+import sys
+import threading
+import time
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+
+from hoplab.apis.mpi4py import Link
+from hoplab.errors import HoplabError
+from hoplab.kernels.cases import Case, operation
+from hoplab.kernels.workloads.base import Loop, Workload, workload_of
+
+
+class Requests:
+    """What an engine may ask for."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._cases: list[tuple[Workload, dict[str, Loop]]] = []
+
+    def begin(self, cpus: set[int]) -> None:
+        self.forget()
+        os.sched_setaffinity(0, cpus)
+
+    def prepare(self, case: Case) -> tuple[int, str | None, tuple[float, float], list[str]]:
+        """The case's number, its algorithm, its traffic, and the names of its parts."""
+        place = self._link.team.rank, self._link.team.size
+        if operation(case.operation).collective:
+            from hoplab.kernels.companions.collective import LibraryCollective  # Loads numba.
+
+            workload: Workload = LibraryCollective(case, *place)
+        else:
+            workload = workload_of(case, *place)
+        workload.allocate(lambda size_bytes: np.empty(size_bytes, np.uint8))
+        loop = workload.python_loop(None, self._link)
+        parts = workload.parts(loop)
+        self._cases.append((workload, {"": loop, **parts}))
+        return len(self._cases) - 1, workload.algorithm, workload.traffic(), list(parts)
+
+    def verify(self, number: int) -> bool:
+        workload, loops = self._cases[number]
+        return workload.verify(loops[""])
+
+    def run(self, number: int, part: str, warm: int, calls: int) -> tuple[int, int]:
+        """The timed nanoseconds, and those off the core. MPI spins, so only other work takes it away."""
+        off_core_ns = time.monotonic_ns() - time.thread_time_ns()
+        self._link.team.barrier()  # The ranks were woken at different times.
+        timed_ns = self._cases[number][1][part](warm, calls)
+        return timed_ns, time.monotonic_ns() - time.thread_time_ns() - off_core_ns
+
+    def forget(self) -> None:
+        self._cases.clear()
+
+
+def _end_with(line: Connection) -> None:
+    """MPI's waits cannot be interrupted, so a thread watches for the engine to hang up."""
+    watch = select.poll()
+    watch.register(line, select.POLLRDHUP)
+    watch.poll()
+    os._exit(0)
+
+
+def serve(folder: str) -> None:
+    link = Link()
+    requests, caller = Requests(link), socket.socket(socket.AF_UNIX)
+    caller.connect(f"{folder}/{link.team.rank}")
+    line = Connection(caller.detach())
+    threading.Thread(target=_end_with, args=(line,), daemon=True).start()
+    # A batch process does not take the core on waking, so the engine is asleep before a batch starts.
+    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    while True:
+        name, *arguments = line.recv()
+        try:
+            answer: Any = getattr(requests, name)(*arguments)
+        except (HoplabError, MemoryError) as error:
+            answer = error
+        line.send(answer)
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1])
