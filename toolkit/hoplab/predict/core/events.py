@@ -27,7 +27,7 @@ class What(IntEnum):
 
 @inner
 def _batch(sim: State, time_ns: float) -> Batch:
-    bits = np.float64(time_ns).view(np.int64)
+    bits = int(np.float64(time_ns).view(np.int64))
     return sim.batches.at((bits * SCRAMBLE >> 64 - BATCH_BITS) & (1 << BATCH_BITS) - 1)
 
 

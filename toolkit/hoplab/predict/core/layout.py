@@ -48,7 +48,10 @@ class Layout:
         buckets = _power_of_two(min(peak.links, MAX_BUCKETS))
 
         operations = len(program)
-        pools = {"events": (Event, peak.events), "flows": (Flow, peak.flows)}
+        pools: dict[str, tuple[type[Struct], int]] = {
+            "events": (Event, peak.events),
+            "flows": (Flow, peak.flows),
+        }
         pools |= {"claims": (Claim, peak.claims), "links": (Link, peak.links)}
         heaps = {"calendar": peak.events, "draining": peak.flows, "filling": peak.links}
         lengths = dict.fromkeys(("owner", "pending", "done", "behind", "ticket", "match"), operations)
