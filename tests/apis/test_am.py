@@ -149,7 +149,7 @@ RULES = [
     "at most 8 arguments",
     "handler never_registered is not registered",
     "must register the same handlers",
-    "waits? for an active message",
+    "waiting for an active message",
 ]
 
 
@@ -159,14 +159,28 @@ def test_a_broken_rule_is_named(lab, rule):
         lab.call(break_rule, RULES.index(rule), ranks=2)
 
 
-def test_a_handler_that_does_not_compile_is_shown(lab):
-    def mistyped(token):
-        token.no_such_call()
+def mistyped(token):
+    token.no_such_call()
 
-    @hl.kernel(api="am")
-    def run(am):
-        am.register(mistyped)
 
-    with pytest.raises(hl.KernelError, match=r"(?s)no_such_call.*line \d+: token.no_such_call") as caught:
-        lab.call(run, ranks=1)
-    assert "register" not in str(caught.value).splitlines()[0]
+def yielding(token):
+    yield 1
+
+
+@hl.kernel(api="am")
+def register(am, handler):
+    am.register(handler)
+
+
+@pytest.mark.parametrize(
+    ("handler", "cause"),
+    [
+        (mistyped, r"(?s)handler mistyped: Unknown attribute 'no_such_call'.*line \d+: token.no_such_call"),
+        (add, r"handler add\(token, total\) must take 1 parameter"),
+        (yielding, "may not yield"),
+        (3, "must be a function"),
+    ],
+)
+def test_a_handler_that_cannot_be_compiled_is_explained(lab, handler, cause):
+    with pytest.raises(hl.KernelError, match=cause):
+        lab.call(register, handler, ranks=1)

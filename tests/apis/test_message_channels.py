@@ -7,7 +7,7 @@ import pytest
 
 import hoplab as hl
 
-APIS = ["am", "bip"]
+APIS = ["am", "bip", "fm", "gm"]
 # Around every API's limits: words, BIP's short messages, medium messages, packets, and the kernel's copies.
 SIZES = [0, 1, 3, 8, 33, 1000, 1001, 1023, 1027, 1030, 8192, 8193, 16360, 16385, 70_001, 300_002]
 

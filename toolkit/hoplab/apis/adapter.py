@@ -31,6 +31,7 @@ class Transfer(Entry):
     state: int
     partner: int  # The Transfer on the other rank, for a long message.
     request: Request
+    target: int  # Where a long message goes on the other rank.
     detail: int  # The adapter's own.
 
 

@@ -4,6 +4,7 @@ The handler is compiled into the kernel that names it, so an edit to either reco
 """
 
 import ctypes
+import inspect
 import zlib
 from collections.abc import Callable
 from typing import Any, cast
@@ -11,7 +12,7 @@ from typing import Any, cast
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.errors import TypingError
+from numba.core.errors import NumbaError, TypingError
 from numba.extending import intrinsic
 
 from hoplab.errors import CommError, HoplabError
@@ -155,19 +156,38 @@ def _call_once(handler: Callable[..., Any], argument: Any, state: tuple[Any, ...
     return 0
 
 
-def binder(
-    argument: type, check: Callable[[Any], None], driver: Callable[..., int] = _call_once
-) -> Callable[..., int]:
+def _compile(context: Any, handler: types.Type, arguments: tuple[types.Type, ...]) -> None:
+    """numba would bury a handler's own error under that of the call which names it."""
+    function = python_function(handler)
+    name, signature = function.__code__.co_name, inspect.signature(function)
+    try:
+        signature.bind(*arguments)
+    except TypeError:
+        raise TypingError(
+            f"the handler {name}{signature} must take {len(arguments)} parameters: "
+            "first the API's own, and then one for each piece of state given here"
+        ) from None
+    try:
+        context.resolve_function_type(handler, arguments, {})
+    except NumbaError as error:
+        cause = (line for line in str(error).splitlines() if "Failed in nopython mode" not in line)
+        raise TypingError(f"in the handler {name}: " + "\n".join(cause)) from None
+
+
+def binder(argument: type, resume: Callable[..., int] | None = None) -> Callable[..., int]:
     """For compiled code, `bind(endpoint, handler, state)`: the address of a new Closure, or FAILED.
 
-    The handler takes an `argument` and then the state. `check` may refuse the Python function.
+    The handler takes an `argument` and then the state, and its closure returns 0. It may be a generator
+    only if `resume(handler, argument, state)` is there to run it.
     """
 
     @intrinsic
     def bind(context: Any, endpoint: types.Type, handler: types.Type, state: types.BaseTuple) -> Any:
-        check(python_function(handler))
+        driver = resume if inspect.isgeneratorfunction(python_function(handler)) else _call_once
+        if driver is None:
+            raise TypingError("a handler of this API runs to its end, so it may not yield")
         plain = types.BaseTuple.from_types([types.unliteral(kind) for kind in state])
-        context.resolve_function_type(handler, (numba_type(argument), *plain), {})  # Its errors show now.
+        _compile(context, handler, (numba_type(argument), *plain))
 
         def emit(context: Any, builder: ir.IRBuilder, call: Any, values: list[ir.Value]) -> ir.Value:
             code = _emit_code(context, builder, driver, types.int64(handler, numba_type(argument), plain))

@@ -1,19 +1,18 @@
 """`am`: Berkeley's Active Messages, in which a message names the function that takes it."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba.core.errors import TypingError
 
 from hoplab.apis import closures
 from hoplab.apis.am import calls, protocol
 from hoplab.apis.am.adapter import open_channel
 from hoplab.apis.am.calls import NO_OFFSET
-from hoplab.apis.am.protocol import MOST_ARGUMENTS, STAGE_BYTES, Agent, Arrival, Neighbour, Slot
+from hoplab.apis.am.protocol import MOST_ARGUMENTS, STAGE_BYTES, Agent, Arrival, Neighbour
 from hoplab.apis.closures import Closure, identify
 from hoplab.apis.handle import allocating_method, method
+from hoplab.apis.handlers import TABLE_SLOTS, Slot
 from hoplab.apis.messenger import new_buffer
 from hoplab.apis.queues import Queue
 from hoplab.native.jit import inner
@@ -69,12 +68,7 @@ class Token(Arrival):
         _reply(self, identify(handler), array, offset, args)
 
 
-def _runs_to_its_end(handler: Handler) -> None:
-    if inspect.isgeneratorfunction(handler):
-        raise TypingError(f"an Active Messages handler runs to its end, so {handler.__name__} may not yield")
-
-
-_bind = closures.binder(Token, _runs_to_its_end)
+_bind = closures.binder(Token)
 
 
 class ActiveMessages(Agent):
@@ -130,7 +124,7 @@ def open_api(station: Station) -> ActiveMessages:
         endpoint=endpoint,
         rank=endpoint.rank,
         size=endpoint.size,
-        table=station.new(Slot, protocol.TABLE_SLOTS),
+        table=station.new(Slot, TABLE_SLOTS),
         neighbours=station.new(Neighbour, endpoint.size),
         landings=station.new(Queue, endpoint.size),
         stage=new_buffer(station, STAGE_BYTES),

@@ -11,6 +11,7 @@ from hoplab.apis.am import protocol
 from hoplab.apis.am.protocol import MEDIUM_BYTES, Agent, Arrival
 from hoplab.apis.channel import Channel
 from hoplab.apis.closures import bind_routine
+from hoplab.apis.handlers import install
 from hoplab.apis.queues import Queue, pop, push, remove
 from hoplab.native.jit import inner, pointer_to, routine
 from hoplab.native.memory import load, stack_words
@@ -23,7 +24,7 @@ ON_WHOLE, ON_ANNOUNCEMENT, ON_ADDRESS, ON_LANDED = range(4)  # The keys of its h
 
 class AmChannel(Adapter):
     agent: Agent
-    addressed: Queue  # Long sends that know their offset, which is in `detail`.
+    addressed: Queue  # Long sends that know their target.
     moving: Queue
 
 
@@ -52,7 +53,7 @@ def _on_announcement(state: int, token: Arrival) -> int:
 @routine
 def _on_address(state: int, token: Arrival) -> int:
     send = Transfer(_argument(token, 0))
-    send.partner, send.detail = _argument(token, 1), _argument(token, 2)
+    send.partner, send.target = _argument(token, 1), _argument(token, 2)
     push(AmChannel(load(state)).addressed, send)
     return 0
 
@@ -68,6 +69,7 @@ def _pump(channel: AmChannel) -> int:
     agent = channel.agent
     while channel.matched.first:
         receive = Transfer(pop(channel.matched))
+        channel.endpoint.control_packets += 1
         words = stack_words(receive.partner, receive.address, receive.data - agent.segment)
         if protocol.send(agent, receive.peer, 0, ON_ADDRESS, words, 3, 0, 0):
             return FAILED
@@ -75,7 +77,7 @@ def _pump(channel: AmChannel) -> int:
         send = Transfer(pop(channel.addressed))
         words = stack_words(send.partner)
         send.request = Request(
-            protocol.start_long(agent, send.peer, 0, ON_LANDED, words, 1, send.data, send.nbytes, send.detail)
+            protocol.start_long(agent, send.peer, 0, ON_LANDED, words, 1, send.data, send.nbytes, send.target)
         )
         if send.request.address == FAILED:
             return FAILED
@@ -102,6 +104,7 @@ def post_send(channel: AmChannel, peer: int, tag: int, data: int, nbytes: int) -
     send = new_transfer(channel, peer, tag, data, nbytes)
     if not send:
         return FAILED
+    channel.endpoint.control_packets += 1
     words = stack_words(tag, channel.label, nbytes, send.address)
     return protocol.send(channel.agent, peer, 0, ON_ANNOUNCEMENT, words, 4, 0, 0) or send.address
 
@@ -137,5 +140,5 @@ def open_channel(agent: Agent) -> Channel:
         ON_LANDED: _on_landed,
     }
     for key, handler in handlers.items():
-        checked(protocol.install(agent, key, bind_routine(agent.endpoint, pointer_to(handler), channel)))
+        checked(install(agent.table, key, bind_routine(agent.endpoint, pointer_to(handler), channel)))
     return channel

@@ -1,6 +1,6 @@
 """Active Messages' calls on raw memory: their rules, and their waits."""
 
-from hoplab.apis import closures
+from hoplab.apis import closures, handlers
 from hoplab.apis.am import protocol
 from hoplab.apis.am.protocol import (
     HAS_REPLIED,
@@ -18,9 +18,8 @@ from hoplab.apis.am.protocol import (
 from hoplab.apis.closures import Closure
 from hoplab.apis.handle import check_rank
 from hoplab.apis.messenger import poll_once
-from hoplab.errors import CommError
 from hoplab.native.jit import inner, routine
-from hoplab.native.upcalls import FAILED, fail, upcall
+from hoplab.native.upcalls import FAILED, fail
 from hoplab.native.words import Text
 from hoplab.transports.endpoint import Request, route
 from hoplab.transports.packets import post
@@ -28,13 +27,6 @@ from hoplab.transports.progress import break_off, drain, progress, wait_for, wai
 
 NO_OFFSET = -(2**63)  # That of a message which is not long.
 _AT_BARRIER, _ATTACHING = -1, -2  # What a rank says at a meeting, unless it is a handler's key.
-
-
-@upcall
-def _unregistered(name: Text) -> int:
-    raise CommError(
-        f"the handler {name!s} is not registered. Call register({name!s}, ...) on every rank first."
-    )
 
 
 @inner
@@ -49,8 +41,8 @@ def _outside_handlers(agent: Agent) -> int:
 
 @routine
 def _check_message(agent: Agent, to: int, key: int, name: Text, count: int, nbytes: int, offset: int) -> int:
-    if not protocol.find(agent, key).closure:
-        return _unregistered(name)
+    if not handlers.find(agent.table, key):
+        return handlers.unregistered(name)
     if count > MOST_ARGUMENTS:
         return fail(
             "an active message has at most {} arguments, not {}. Send an array.", MOST_ARGUMENTS, count
@@ -141,6 +133,7 @@ def _meet(agent: Agent, word: int, agree: int) -> int:
     """Every rank tells every other a word, behind all that it has sent to it before."""
     endpoint = agent.endpoint
     agent.meetings += 1
+    endpoint.control_packets += agent.size
     for rank in range(agent.size):
         if post(endpoint.peers.at(rank), route(PROTOCOL, MEETING, 0), 0, word, 0, 0, 0):
             return FAILED
@@ -168,8 +161,11 @@ def barrier(agent: Agent) -> int:
 @routine
 def register(agent: Agent, key: int, closure: Closure) -> int:
     """Earlier messages find the earlier state, and no later one comes before the handler is there."""
-    if _outside_handlers(agent) or _meet(agent, key, True) or protocol.install(agent, key, closure):
+    earlier = handlers.find(agent.table, key)
+    if _outside_handlers(agent) or _meet(agent, key, True) or handlers.install(agent.table, key, closure):
         return FAILED
+    if earlier:
+        closures.free_closure(agent.endpoint, earlier)
     return _meet(agent, key, True)
 
 

@@ -5,10 +5,10 @@ gives notice.
 """
 
 from hoplab.apis import closures
-from hoplab.apis.closures import Closure
+from hoplab.apis.handlers import Slot, find
 from hoplab.apis.messenger import Messenger
 from hoplab.apis.queues import Entry, Queue, pop, push
-from hoplab.native.jit import inner, routine
+from hoplab.native.jit import routine
 from hoplab.native.memory import copy, load, store
 from hoplab.native.structs import Struct
 from hoplab.native.upcalls import FAILED, fail
@@ -36,16 +36,9 @@ REPLY = 8  # Added to a kind.
 
 MOST_ARGUMENTS = 8
 MEDIUM_BYTES = 8192  # With its arguments, it fits one packet.
-MOST_HANDLERS = 256
-TABLE_SLOTS = 2 * MOST_HANDLERS  # Half empty, so that a search ends soon.
 STAGE_BYTES = 8 * MOST_ARGUMENTS + MEDIUM_BYTES
 
 IDLE, MAY_REPLY, HAS_REPLIED, IS_REPLY = range(4)  # What a token's handler may still do.
-
-
-class Slot(Struct):
-    key: int
-    closure: Closure
 
 
 class Neighbour(Struct):
@@ -89,7 +82,6 @@ _NOTICE_BYTES, _LANDING_BYTES = Notice.SIZE, Landing.SIZE
 
 class Agent(Messenger):
     table: Slot
-    handlers: int
     arrival: Arrival
     neighbours: Neighbour
     landings: Queue  # One for each sender.
@@ -97,30 +89,6 @@ class Agent(Messenger):
     stage: int  # Where a packet is put together.
     meetings: int
     handled: int  # Since the last poll or wait.
-
-
-@inner
-def find(agent: Agent, key: int) -> Slot:
-    """A handler's slot, or the empty one that it would get."""
-    index = key & TABLE_SLOTS - 1
-    while agent.table.at(index).closure and agent.table.at(index).key != key:
-        index = index + 1 & TABLE_SLOTS - 1
-    return agent.table.at(index)
-
-
-@routine
-def install(agent: Agent, key: int, closure: Closure) -> int:
-    slot = find(agent, key)
-    if slot.closure:
-        closures.free_closure(agent.endpoint, slot.closure)
-    elif agent.handlers == MOST_HANDLERS:
-        return fail(
-            "Active Messages' table holds {} handlers. Let one serve several purposes.", MOST_HANDLERS
-        )
-    else:
-        agent.handlers += 1
-    slot.key, slot.closure = key, closure
-    return 0
 
 
 @routine
@@ -155,6 +123,7 @@ def start_long(
         if not request:
             return FAILED
         notice.index = request.index
+    agent.endpoint.control_packets += 1
     announce = route(PROTOCOL, OFFERED if request else NOTICE + reply, count)
     return post(peer, announce, key, 0, 0, notice.address, _NOTICE_BYTES + 8 * count) or request.address
 
@@ -164,12 +133,13 @@ def end_long(request: Request) -> int:
     """If the data went in pieces, the receiver learns from this that they are all there."""
     peer = request.peer
     free_request(request)
+    peer.endpoint.control_packets += 1
     return post(peer, route(PROTOCOL, PIECES_SENT, 0), 0, 0, 0, 0, 0)
 
 
 @routine
 def _run(agent: Agent, source: int, reply: int, key: int, count: int, data: int, nbytes: int) -> int:
-    arrival, closure = agent.arrival, find(agent, key).closure
+    arrival, closure = agent.arrival, find(agent.table, key)
     if not closure:
         return fail("rank {} named a handler that this rank has not registered.", source)
     arrival.source, arrival.count, arrival.data, arrival.nbytes = source, count, data, nbytes

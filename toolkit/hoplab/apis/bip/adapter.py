@@ -74,6 +74,7 @@ def _send(channel: BipChannel, transfer: Transfer) -> int:
         channel.sending = transfer
         return protocol.start_send(board, peer, DATA_TAGS + board.rank, transfer.data, in_words)
     packed.kind, packed.tag, packed.label, packed.nbytes = kind, transfer.tag, transfer.label, transfer.nbytes
+    channel.endpoint.control_packets += 1
     if kind == ANNOUNCE:
         packed.send = transfer.address
         copy(field_address(packed, "tail"), transfer.data + in_words, transfer.nbytes - in_words)

@@ -1,0 +1,196 @@
+"""A channel over Fast Messages, within their rules.
+
+Each message is two pieces. Its handler receives the header, looks for the receive, and then receives the
+rest straight into it. A long message is announced first, since it would otherwise hold up its stream or
+need a buffer. A rank that waits for a ticket is extracting.
+"""
+
+from hoplab.apis import adapter as adapters
+from hoplab.apis.adapter import Adapter, Transfer, new_adapter, new_transfer, redeem
+from hoplab.apis.channel import Channel
+from hoplab.apis.closures import bind_routine
+from hoplab.apis.fm import receiving, sending
+from hoplab.apis.fm.streams import SUSPENDED, UNLIMITED, Engine, Inlet
+from hoplab.apis.handlers import install
+from hoplab.apis.messenger import new_buffer
+from hoplab.apis.queues import Queue, pop, push
+from hoplab.native.jit import inner, pointer_to, routine
+from hoplab.native.memory import load
+from hoplab.native.structs import Int32, Struct
+from hoplab.native.upcalls import FAILED, checked
+from hoplab.transports.endpoint import DONE
+from hoplab.transports.station import Station
+
+KEY = 0  # Of its one handler.
+WHOLE, ANNOUNCE, GO_AHEAD, DATA = range(4)  # What a transfer sends next.
+WHOLE_BYTES = sending.OFFER_FROM_BYTES - 1
+
+
+class Header(Struct):
+    kind: Int32
+    tag: Int32
+    word: int  # The label of a new message, and else the Transfer on the rank that reads this.
+
+
+class Details(Header):
+    """With the second piece of a message that carries no data."""
+
+    nbytes: int
+    transfer: int
+
+
+_HEADER_BYTES, _DETAILS_BYTES = Header.SIZE, Details.SIZE - Header.SIZE
+
+
+class Link(Queue):
+    """The transfers that wait for the stream to one rank, and the state of the streams both ways."""
+
+    pieces: int  # Of the first one's message, so far.
+    out: Details
+    got: Details
+    receive: Transfer  # Where the incoming message goes. Without one, it goes to `spare`.
+    spare: int
+
+
+class FmChannel(Adapter):
+    engine: Engine
+    links: Link
+    queued: int
+
+
+@inner
+def _enqueue(channel: FmChannel, transfer: Transfer, kind: int) -> None:
+    transfer.detail = kind
+    push(channel.links.at(transfer.peer), transfer)
+    channel.queued += 1
+
+
+@inner
+def _after_header(channel: FmChannel, link: Link, stream: Inlet) -> int:
+    got, nbytes = link.got, stream.length - _HEADER_BYTES
+    if got.kind == ANNOUNCE or got.kind == GO_AHEAD:
+        return receiving.ask(stream, got.address + _HEADER_BYTES, nbytes, 0)
+    if got.kind == DATA:
+        link.receive = Transfer(got.word)
+    else:
+        link.receive = adapters.take_posted(channel, stream.source, got.tag)
+        if link.receive and adapters.check_match(link.receive, got.word, nbytes):
+            return FAILED
+    return receiving.ask(stream, link.receive.data if link.receive else link.spare, nbytes, 0)
+
+
+@routine
+def _handler(state: int, stream: Inlet) -> int:
+    channel = FmChannel(load(state))
+    link = channel.links.at(stream.source)
+    got = link.got
+    if stream.resumes == 0:
+        return receiving.ask(stream, got.address, _HEADER_BYTES, 0) or SUSPENDED
+    if stream.resumes == 1:
+        return _after_header(channel, link, stream) or SUSPENDED
+    if got.kind == ANNOUNCE:
+        return adapters.arrive(channel, stream.source, got.tag, got.word, got.nbytes, got.transfer, 0)
+    if got.kind == GO_AHEAD:
+        Transfer(got.word).partner = got.transfer
+        _enqueue(channel, Transfer(got.word), DATA)
+    elif link.receive:
+        link.receive.state = DONE
+    else:
+        nbytes = stream.length - _HEADER_BYTES
+        return adapters.arrive(channel, stream.source, got.tag, got.word, nbytes, 0, link.spare)
+    return 0
+
+
+@routine
+def _drive(channel: FmChannel, peer: int) -> int:
+    """Send a rank its queued messages, for as long as FM lets that go on."""
+    link, outlet = channel.links.at(peer), channel.engine.outlets.at(peer)
+    while link.first:
+        transfer, out = Transfer(link.first), link.out
+        kind = transfer.detail
+        carries = kind in (WHOLE, DATA)
+        nbytes = transfer.nbytes if carries else _DETAILS_BYTES
+        if link.pieces == 0:
+            out.kind, out.tag, out.nbytes, out.transfer = (
+                kind,
+                transfer.tag,
+                transfer.nbytes,
+                transfer.address,
+            )
+            out.word = transfer.partner or transfer.label
+            if sending.begin(outlet, KEY, _HEADER_BYTES + nbytes):
+                return FAILED
+            sending.add_piece(outlet, out.address, _HEADER_BYTES)
+            link.pieces = 1
+        sent = sending.advance(outlet)
+        if sent != 1:
+            return sent
+        if link.pieces == 1:
+            sending.add_piece(outlet, transfer.data if carries else out.address + _HEADER_BYTES, nbytes)
+            link.pieces = 2
+        else:
+            outlet.is_open, link.pieces = False, 0
+            pop(link)
+            channel.queued -= 1
+            # Before a long piece, the header goes in a packet of its own.
+            channel.endpoint.control_packets += kind != WHOLE
+            if carries:
+                transfer.state = adapters.BACKLOGGED
+    return 0
+
+
+@routine
+def _pump(channel: FmChannel) -> int:
+    while channel.matched.first:
+        _enqueue(channel, Transfer(pop(channel.matched)), GO_AHEAD)
+    for peer in range(channel.engine.size):
+        if channel.links.at(peer).first and _drive(channel, peer):
+            return FAILED
+    return 0
+
+
+@routine
+def post_send(channel: FmChannel, peer: int, tag: int, data: int, nbytes: int) -> int:
+    send = new_transfer(channel, peer, tag, data, nbytes)
+    if not send:
+        return FAILED
+    _enqueue(channel, send, WHOLE if nbytes <= WHOLE_BYTES else ANNOUNCE)
+    return _drive(channel, peer) or send.address
+
+
+@routine
+def post_recv(channel: FmChannel, peer: int, tag: int, data: int, nbytes: int) -> int:
+    ticket = adapters.start_receive(channel, peer, tag, data, nbytes)
+    return FAILED if channel.matched.first and _pump(channel) else ticket
+
+
+@routine
+def test(channel: FmChannel, ticket: Transfer) -> int:
+    engine = channel.engine
+    engine.budget = UNLIMITED
+    if (engine.arrived.first or engine.fillings) and receiving.extract_arrived(engine):
+        return FAILED
+    if (channel.matched.first or channel.queued) and _pump(channel):
+        return FAILED
+    if not redeem(channel, ticket):
+        return 0
+    engine.budget = 0
+    return 1
+
+
+def open_channel(engine: Engine) -> Channel:
+    station = Station.of(engine.endpoint)
+    channel = new_adapter(
+        station,
+        FmChannel,
+        post_send=pointer_to(post_send),
+        post_recv=pointer_to(post_recv),
+        test=pointer_to(test),
+        engine=engine,
+        links=station.new(Link, engine.size),
+    )
+    for peer in range(engine.size):
+        spare = new_buffer(station, WHOLE_BYTES)
+        channel.links.at(peer).update(out=station.new(Details), got=station.new(Details), spare=spare)
+    checked(install(engine.table, KEY, bind_routine(engine.endpoint, pointer_to(_handler), channel)))
+    return channel
