@@ -7,6 +7,7 @@ dependencies:
   - python>=3.11
   - anywidget>=0.9
   - bokeh>=3.9,<4
+  - charset-normalizer>=3.3
   - cloudpickle>=3.0
   - filelock>=3.13
   - ipyparallel>=9.0
@@ -19,6 +20,7 @@ dependencies:
   - pandas>=2.2
   - platformdirs>=4
   - psutil>=7.2.2
+  - pygments>=2.17
   - pyzmq>=26.4
   - rich>=13
   - scipy>=1.12

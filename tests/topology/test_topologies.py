@@ -2,6 +2,7 @@ import pickle
 import subprocess
 import sys
 from itertools import pairwise, product
+from unittest.mock import ANY
 
 import networkx as nx
 import numpy as np
@@ -9,11 +10,18 @@ import pytest
 
 from hoplab import topology
 from hoplab.errors import UnsupportedError, UsageError
+from hoplab.topology.bisection import MOST_ENUMERATED_NODES, _narrowest_of_all
 
+FIXED = {"octagon": 8, "petersen": 10, "heawood": 14}
 SMALL = [
     *("full:1", "full:5", "ring:1", "ring:2", "ring:7", "ring:8", "hypercube:0", "hypercube:4"),
     *("mesh:5", "mesh:3x4", "mesh:1x3", "mesh:2x3x4", "torus:2x2", "torus:4x5", "torus:3x2x4"),
     *("fattree:arity=2,levels=4", "fattree:arity=3,levels=3", "fattree:arity=4,levels=1"),
+    *("line:6", "star:1", "star:2", "star:7", "octagon", "spidergon:4", "spidergon:10", "spidergon:16"),
+    *("kautz:12", "kautz:degree=2,diameter=4", "kautz:degree=3,diameter=1", "petersen", "heawood"),
+    *("fattree:arity=4,levels=3,taper=2", "smp:nodes=3,cores=4", "smp:nodes=1,cores=3", "torus:3x3"),
+    *("clusters:clusters=2,nodes=2,cores=2", "dragonfly:groups=3,routers=2,hosts=2", "mesh:3x5"),
+    *("dragonfly:groups=4,routers=1,hosts=2", "dragonfly:groups=1,routers=3,hosts=1"),
 ]
 
 
@@ -34,6 +42,8 @@ def test_routes_are_shortest_paths_and_metrics_match_the_graph(spec):
     hops = [shortest[source][target] for source, target in pairs]
     assert net.distances(*np.array(pairs).T).tolist() == hops
     assert net.metrics() == {
+        "bisection": ANY,
+        "bisection_is": ANY,
         "ranks": net.ranks,
         "switches": len(graph) - net.ranks,
         "channels": graph.number_of_edges(),
@@ -48,6 +58,10 @@ def test_routes_are_shortest_paths_and_metrics_match_the_graph(spec):
     ("spec", "expected"),
     [
         ("full:6", nx.complete_graph(6)),
+        ("star:5", nx.star_graph(4)),
+        ("octagon", nx.circulant_graph(8, [1, 4])),
+        ("petersen", nx.petersen_graph()),
+        ("heawood", nx.heawood_graph()),
         ("ring:9", nx.cycle_graph(9)),
         ("mesh:2x3x4", nx.grid_graph([2, 3, 4])),
         ("torus:2x5", nx.grid_graph([2, 5], periodic=True)),
@@ -62,6 +76,9 @@ def test_wiring_is_the_textbook_graph(spec, expected):
     ("spec", "ranks", "name"),
     [
         ("mesh", 64, "mesh:8x8"),
+        ("kautz", 12, "kautz:degree=3,diameter=2"),
+        ("smp", 32, "smp:nodes=4,cores=8"),
+        ("dragonfly", 72, "dragonfly:groups=9,routers=4,hosts=2"),
         ("Mesh", 12, "mesh:3x4"),
         ("torus", 7, "torus:1x7"),
         ("torus:dims=3", 60, "torus:3x4x5"),
@@ -79,7 +96,7 @@ def test_a_bare_name_takes_its_shape_from_the_ranks(spec, ranks, name):
 
 
 def test_only_a_written_size_fixes_the_ranks():
-    assert [topology.fixed_ranks(name) for name in topology.names()] == [None] * len(topology.names())
+    assert {name: n for name in topology.names() if (n := topology.fixed_ranks(name))} == FIXED
     assert topology.fixed_ranks("fattree:arity=4") is None
     assert topology.fixed_ranks("fattree:arity=4,levels=2") == topology.fixed_ranks("mesh:4x4") == 16
 
@@ -96,11 +113,12 @@ def test_no_shift_on_a_fat_tree_uses_a_channel_twice():
         assert len(set(hops)) == len(hops)
 
 
-@pytest.mark.parametrize("name", topology.names())
+@pytest.mark.parametrize("name", [name for name in topology.names() if name not in FIXED])
 def test_a_million_ranks_need_no_table(name):
-    net = topology.resolve(name, 2**20)
-    assert len(net.route(5, 2**20 - 1)) - 1 == net.distances(5, 2**20 - 1)
-    assert net.metrics()["ranks"] == 2**20
+    ranks = 3 * 2**19 if name == "kautz" else 2**20
+    net = topology.resolve(name, ranks)
+    assert len(net.route(5, ranks - 1)) - 1 == net.distances(5, ranks - 1)
+    assert net.metrics()["ranks"] == ranks
     assert pickle.loads(pickle.dumps(net)) == net
     assert len(pickle.dumps(net)) < 1000
     assert topology.summary(name)
@@ -108,7 +126,8 @@ def test_a_million_ranks_need_no_table(name):
 
 def test_fingerprints_follow_the_wiring_and_not_the_spelling():
     assert topology.resolve("mesh", 16).fingerprint == topology.resolve("mesh:4x4").fingerprint
-    assert len({topology.resolve(name, 16).fingerprint for name in topology.names()}) == len(topology.names())
+    names = [name for name in topology.names() if name not in (*FIXED, "kautz")]
+    assert len({topology.resolve(name, 16).fingerprint for name in names}) == len(names)
 
 
 @pytest.mark.parametrize(
@@ -156,3 +175,42 @@ def test_routing_imports_nothing_heavy():
     )
     child = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
     assert child.stdout == "[]\n"
+
+
+@pytest.mark.parametrize("spec", SMALL)
+def test_a_bisection_is_what_trying_every_cut_finds_or_else_a_bound(spec):
+    net = topology.resolve(spec)
+    nodes, metrics = net.ranks + net.switches, net.metrics()
+    if nodes > MOST_ENUMERATED_NODES:
+        assert 0 < metrics["bisection"] <= net.ranks // 2 * net.degree
+        return
+    narrowest = _narrowest_of_all(net.channel_list(), net.ranks, nodes)
+    assert (metrics["bisection"], metrics["bisection_is"]) == (narrowest, "exact")
+    if known := net.known_bisection():
+        assert known.channels == narrowest if known.exact else known.channels >= narrowest
+
+
+def test_large_bisections_come_from_formulas_or_say_that_they_are_bounds():
+    def cut(spec):
+        return tuple(topology.resolve(spec).metrics()[key] for key in ("bisection", "bisection_is"))
+
+    assert cut("torus:32x32") == (64, "exact")
+    assert cut("fattree:arity=4,levels=3") == (32, "exact")
+    assert cut("fattree:arity=4,levels=3,taper=2") == (8, "exact")
+    assert cut("mesh:9x9") == (10, "an upper bound")
+    assert cut(nx.barbell_graph(20, 0)) == (1, "an upper bound")
+
+
+def test_a_dragonfly_routes_over_one_global_link():
+    net = topology.resolve("dragonfly:groups=9,routers=4,hosts=2,outer=0.5")
+    speed = {(a, b): fast for a, b, _, fast in zip(*net.channel_list(), strict=True)}
+    routes = [net.route(a, b) for a, b in product(range(72), repeat=2)]
+    assert max(sum(speed[hop] == 0.5 for hop in pairwise(route)) for route in routes) == 1
+    assert sum(len(route) - 1 for route in routes) == net.total_distance
+    assert (len(speed), net.diameter) == (net.channels, 5)
+
+
+def test_each_level_of_a_hierarchy_has_its_own_speed():
+    net = topology.resolve("clusters:clusters=2,nodes=2,cores=2,inner=8,outer=0.25")
+    speed = {(a, b): fast for a, b, _, fast in zip(*net.channel_list(), strict=True)}
+    assert [speed[hop] for hop in pairwise(net.route(0, 7))] == [8, 1, 0.25, 0.25, 1, 8]

@@ -36,6 +36,7 @@ __all__ = [
     "UsageError",
     "algorithm",
     "kernel",
+    "Placement",
     "run",
     "workbench",
 ]
@@ -46,6 +47,7 @@ _HOMES = {
     "ANY_TAG": "hoplab.apis.status",
     "Cost": "hoplab.schedule.cost",
     "Lab": "hoplab.lab",
+    "Placement": "hoplab.topology.placement",
     "Results": "hoplab.study.results",
     "Run": "hoplab.study.run",
     "Study": "hoplab.study.study",
@@ -60,6 +62,7 @@ if TYPE_CHECKING:
     from hoplab.apis.status import ANY_SOURCE, ANY_TAG
     from hoplab.dashboard.workbench import workbench
     from hoplab.kernels.user import kernel
+    from hoplab.topology.placement import Placement
     from hoplab.lab import Lab, run
     from hoplab.schedule.cost import Cost
     from hoplab.study.results import Results

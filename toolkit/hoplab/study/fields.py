@@ -56,7 +56,9 @@ def _topology(item: Any) -> list[Any]:
     if is_all(item):
         return topology.names()
     topology.fixed_ranks(item)
-    return [str(Spec.parse(item)) if isinstance(item, str) else item]
+    if topology.is_file(item):
+        return [str(item)]
+    return [str(Spec.parse(item)) if isinstance(item, str) else topology.resolve(item)]
 
 
 def _network(item: Any) -> list[Any]:

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hoplab.specs import Spec
-from hoplab.topology.base import Topology
+from hoplab.topology.base import Bisection, Topology
 from hoplab.topology.routing import Rule
 from hoplab.topology.sizing import counted
 
@@ -37,6 +37,9 @@ class Full(Topology):
 
     def linked(self, node: int, other: int) -> bool:
         return node != other and 0 <= node < self.ranks and 0 <= other < self.ranks
+
+    def known_bisection(self) -> Bisection:
+        return Bisection(self.ranks**2 // 4, exact=True)
 
 
 def full(spec: Spec, ranks: int | None) -> Topology | None:

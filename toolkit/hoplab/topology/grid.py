@@ -1,16 +1,16 @@
 """Meshes and tori of any dimension, with the ring and the hypercube as their extremes."""
 
 from collections.abc import Iterator
-from math import isqrt, prod
+from math import prod
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hoplab.errors import UnsupportedError, UsageError
 from hoplab.specs import Spec
-from hoplab.topology.base import Topology
+from hoplab.topology.base import Bisection, Topology, pairs_of
 from hoplab.topology.routing import Rule
-from hoplab.topology.sizing import MAX_AXES, counted, option, whole
+from hoplab.topology.sizing import MAX_AXES, counted, option, squarest, whole
 
 
 class Grid(Topology):
@@ -50,7 +50,7 @@ class Grid(Topology):
         return sum(along(side) * (self.ranks // side) ** 2 for side in self.shape)
 
     def distances(self, sources: ArrayLike, targets: ArrayLike) -> NDArray[np.int64]:
-        here, there = np.broadcast_arrays(np.asarray(sources, np.int64), np.asarray(targets, np.int64))
+        here, there = pairs_of(sources, targets)
         hops = np.zeros(here.shape, np.int64)
         for side, stride in self._axes():
             apart = np.abs(here // stride % side - there // stride % side)
@@ -65,6 +65,23 @@ class Grid(Topology):
                 if self._wraps(side) or 0 <= there < side:
                     found.append(node + (there % side - here) * stride)
         return sorted(found)
+
+    def known_bisection(self) -> Bisection:
+        """Across the longest side. If that is odd, the cut must step through its middle slice."""
+        channels, cells = 0, self.ranks
+        for side in sorted(self.shape, reverse=True):
+            cells //= side
+            channels += cells * (side > 1) * (1 + self._wraps(side))
+            if side % 2 == 0:
+                break
+        sides = [side for side in self.shape if side > 1]
+        return Bisection(channels, exact=len(sides) < 2 or max(sides) % 2 == 0)
+
+
+def line(spec: Spec, ranks: int | None) -> Topology | None:
+    """A chain of two-way links."""
+    ranks = counted(spec, ranks)
+    return None if ranks is None else Grid("line", (ranks,), wraps=False)
 
 
 def ring(spec: Spec, ranks: int | None) -> Topology | None:
@@ -109,27 +126,10 @@ def _grid(spec: Spec, ranks: int | None, wraps: bool) -> Topology | None:
     elif ranks is None:
         return None
     else:
-        shape = _squarest(ranks, axes)
+        shape = squarest(ranks, axes)
     return Grid(f"{spec.name}:{'x'.join(map(str, shape))}", shape, wraps)
 
 
 def _refuse_two_sizes(spec: Spec) -> None:
     if spec.argument and spec.options:
         raise UsageError(f"{str(spec)!r} gives its dimensions twice. Leave out dims.")
-
-
-def _squarest(ranks: int, axes: int) -> tuple[int, ...]:
-    """The rising sides with this product and the least sum."""
-    small = [side for side in range(1, isqrt(ranks) + 1) if ranks % side == 0]
-
-    def shapes(cells: int, axes: int, least: int) -> Iterator[tuple[int, ...]]:
-        if axes == 1:
-            yield (cells,)
-            return
-        for side in small:
-            if side**axes > cells:
-                break
-            if side >= least and cells % side == 0:
-                yield from ((side, *rest) for rest in shapes(cells // side, axes - 1, side))
-
-    return min(shapes(ranks, axes, 1), key=lambda shape: (sum(shape), shape[-1]))

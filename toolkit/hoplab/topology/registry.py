@@ -1,19 +1,32 @@
 """Topologies by name."""
 
+import os
 from collections.abc import Callable
 from numbers import Integral
+from typing import Any
 
 from hoplab.errors import UnsupportedError, UsageError, unknown_name
 from hoplab.specs import Spec
 from hoplab.topology.base import Topology
-from hoplab.topology.fattree import fattree
+from hoplab.topology.dragonfly import dragonfly
 from hoplab.topology.full import full
-from hoplab.topology.grid import hypercube, mesh, ring, torus
+from hoplab.topology.graph import from_networkx, heawood, petersen
+from hoplab.topology.grid import hypercube, line, mesh, ring, torus
+from hoplab.topology.kautz import kautz
 from hoplab.topology.sizing import MAX_RANKS
+from hoplab.topology.spidergon import octagon, spidergon
+from hoplab.topology.star import star
+from hoplab.topology.tree import clusters, fattree, smp
 
 # A maker takes its size from the spec, or else from the ranks, and returns None if neither gives one.
 Maker = Callable[[Spec, int | None], Topology | None]
-MAKERS: dict[str, Maker] = {maker.__name__: maker for maker in (full, ring, mesh, torus, hypercube, fattree)}
+MAKERS: dict[str, Maker] = {
+    maker.__name__: maker
+    for maker in (
+        *(full, ring, mesh, torus, hypercube, fattree, line, star, dragonfly, smp, clusters),
+        *(spidergon, octagon, kautz, petersen, heawood),
+    )
+}
 
 
 def names() -> list[str]:
@@ -25,14 +38,14 @@ def summary(name: str) -> str:
     return _maker(name).__doc__ or ""
 
 
-def fixed_ranks(topology: str | Topology) -> int | None:
+def fixed_ranks(topology: Any) -> int | None:
     """The ranks of `mesh:4x4`; None for `mesh`, which takes its size from a study."""
     made = _make(topology, None)
     return None if made is None else made.ranks
 
 
-def resolve(topology: str | Topology, ranks: int | None = None) -> Topology:
-    """The topology that a spec describes. An impossible number of ranks raises UnsupportedError.
+def resolve(topology: Any, ranks: int | None = None) -> Topology:
+    """The topology of a spec, a file or a NetworkX graph. An impossible size raises UnsupportedError.
 
     >>> resolve("mesh", 12).name
     'mesh:3x4'
@@ -56,17 +69,37 @@ def resolve(topology: str | Topology, ranks: int | None = None) -> Topology:
     return made
 
 
+def is_networkx(topology: object) -> bool:
+    return hasattr(topology, "to_directed")
+
+
+def is_file(topology: object) -> bool:
+    """Whether it is meant as a path. A topology's name wins over a file that is called the same."""
+    if not isinstance(topology, str):
+        return isinstance(topology, os.PathLike)
+    name = topology.partition(":")[0].strip().lower()
+    return name not in MAKERS and (not {"/", "."}.isdisjoint(name) or os.path.isfile(topology))  # noqa: PTH113
+
+
 def _maker(name: str) -> Maker:
     if name not in MAKERS:
         raise unknown_name("topology", name, MAKERS)
     return MAKERS[name]
 
 
-def _make(topology: str | Topology, ranks: int | None) -> Topology | None:
+def _make(topology: Any, ranks: int | None) -> Topology | None:
     if isinstance(topology, Topology):
         return topology
+    if is_networkx(topology):
+        return from_networkx(topology)
+    if is_file(topology):
+        from hoplab.topology import files  # With all the readers, which a name does without.
+
+        return files.read(topology)
     if not isinstance(topology, str):
-        raise UsageError(f"{topology!r} is not a topology. Give a name such as 'ring' or 'mesh:4x4'.")
+        raise UsageError(
+            f"{topology!r:.60} is not a topology. Give a name such as 'mesh:4x4', a file or a graph."
+        )
     spec = Spec.parse(topology)
     made = _maker(spec.name)(spec, ranks)
     if made is not None and made.ranks > MAX_RANKS:

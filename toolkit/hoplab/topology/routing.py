@@ -1,4 +1,4 @@
-"""Routes by arithmetic.
+"""Routes: by arithmetic on regular topologies, and from a table on any other.
 
 These are plain functions of integers, so that engines run them as they are and the simulator compiles the
 very same source. Each writes the nodes after the source into `nodes[1:]` and returns the number of hops.
@@ -9,10 +9,28 @@ from typing import Any
 
 
 class Rule(IntEnum):
+    """How to route, and so what a topology's `shape` holds."""
+
     DIRECT = 0
-    MESH = 1
+    MESH = 1  # The sides.
     TORUS = 2
-    TREE = 3
+    TREE = 3  # The children of a switch on each level, then the parents of a node on the level below it.
+    STAR = 4
+    SPIDERGON = 5  # The ranks.
+    KAUTZ = 6  # The degree and the ranks.
+    DRAGONFLY = 7  # The groups, the routers in each, and the hosts and global links of each router.
+    TABLE = 8  # Where each Part starts, then the parts.
+
+
+class Part(IntEnum):
+    """The parts of a graph's table. Its *core* is every node but the ranks that hang off one other."""
+
+    FIRST_CHANNEL = 0  # Of each node, and one more.
+    TARGET = 1  # Of each channel.
+    ANCHOR = 2  # Of each node: itself, or the one that it hangs off.
+    ROW = 3  # Of each node of the core: where the distances to it start. Otherwise -1.
+    COLUMN = 4
+    DISTANCE = 5
 
 
 def trace(rule: int, shape: Any, axes: int, source: int, target: int, nodes: Any) -> int:
@@ -20,12 +38,46 @@ def trace(rule: int, shape: Any, axes: int, source: int, target: int, nodes: Any
     nodes[0] = source
     if source == target:
         return 0
-    if rule == Rule.DIRECT:
+    if rule == Rule.DIRECT or (rule == Rule.STAR and source * target == 0):
         nodes[1] = target
         return 1
+    if rule == Rule.STAR:
+        nodes[1], nodes[2] = 0, target
+        return 2
     if rule == Rule.TREE:
-        return up_and_down(shape[0], axes, source, target, nodes)
+        return up_and_down(shape, axes // 2, source, target, nodes)
+    if rule == Rule.SPIDERGON:
+        return across_first(shape[0], source, target, nodes)
+    if rule == Rule.KAUTZ:
+        return shift_in(shape[0], shape[1], source, target, nodes)
+    if rule == Rule.DRAGONFLY:
+        return local_global_local(shape, source, target, nodes)
+    if rule == Rule.TABLE:
+        return shortest_path(shape, source, target, nodes)
     return dimension_order(shape, axes, rule == Rule.TORUS, source, target, nodes)
+
+
+def kind_of(rule: int, shape: Any, axes: int, node: int, other: int) -> int:
+    """Which entry of a topology's `speeds` and `widths` describes the channel from `node` to `other`."""
+    kind = 0
+    if rule == Rule.TREE:
+        ranks = 1
+        for level in range(axes // 2):
+            ranks *= shape[level]
+        first, switches = ranks, ranks
+        for level in range(axes // 2):
+            switches = switches // shape[level] * shape[axes // 2 + level]
+            kind = level if max(node, other) >= first else kind
+            first += switches
+    elif rule == Rule.DRAGONFLY:
+        ranks = shape[0] * shape[1] * shape[2]
+        if min(node, other) >= ranks:
+            kind = 1 if (node - ranks) // shape[1] == (other - ranks) // shape[1] else 2
+    elif rule == Rule.TABLE:
+        kind = shape[shape[Part.FIRST_CHANNEL.value] + node]
+        while shape[shape[Part.TARGET.value] + kind] != other:
+            kind += 1
+    return kind
 
 
 def dimension_order(shape: Any, axes: int, wraps: bool, source: int, target: int, nodes: Any) -> int:
@@ -49,21 +101,103 @@ def dimension_order(shape: Any, axes: int, wraps: bool, source: int, target: int
     return hops
 
 
-def up_and_down(arity: int, levels: int, source: int, target: int, nodes: Any) -> int:
+def up_and_down(shape: Any, levels: int, source: int, target: int, nodes: Any) -> int:
     """Climb to a common ancestor, choosing each parent by a digit of the target ("d mod k"), then descend."""
-    width = 1
-    for _ in range(levels - 1):
-        width *= arity
-    top, span = 0, arity
-    while source // span != target // span:
-        top += 1
-        span *= arity
-    hops, span = 2 * top + 2, 1
-    for level in range(top + 1):
+    ranks, climb = 1, 0
+    for level in range(levels):
+        climb += source // ranks != target // ranks
+        ranks *= shape[level]
+    first, below, copies = ranks, 1, 1
+    for level in range(climb):
         # A switch's high digits name the subtree that it serves; its low digits, the parents chosen so far.
-        first = (arity + level) * width + target % span
-        nodes[1 + level] = first + source // (span * arity) * span
-        nodes[hops - 1 - level] = first + target // (span * arity) * span
-        span *= arity
-    nodes[hops] = target
+        below *= shape[level]
+        copies *= shape[levels + level]
+        nodes[1 + level] = first + source // below * copies + target % copies
+        nodes[2 * climb - 1 - level] = first + target // below * copies + target % copies
+        first += ranks // below * copies
+    nodes[2 * climb] = target
+    return 2 * climb
+
+
+def across_first(ranks: int, source: int, target: int, nodes: Any) -> int:
+    """Take the link across if the target is over a quarter of the way round, then follow the ring."""
+    node, hops, ahead = source, 0, (target - source) % ranks
+    if ranks < 4 * ahead < 3 * ranks:
+        node, hops = (source + ranks // 2) % ranks, 1
+        nodes[1] = node
+    step = 1 if 2 * ((target - node) % ranks) <= ranks else -1
+    while node != target:
+        node, hops = (node + step) % ranks, hops + 1
+        nodes[hops] = node
     return hops
+
+
+def shift_in(degree: int, ranks: int, source: int, target: int, nodes: Any) -> int:
+    """The nodes h hops on form a run of degree^h. Find the first run that holds the target, and work back."""
+    hops, run = 0, 1
+    while (target - nodes[hops]) % ranks >= run:
+        nodes[hops + 1] = -degree * (nodes[hops] + run) % ranks
+        hops, run = hops + 1, run * degree
+    place = (target - nodes[hops]) % ranks
+    for hop in range(hops, 0, -1):
+        nodes[hop] = (nodes[hop] + place) % ranks
+        run //= degree
+        place = run - 1 - place // degree
+    return hops
+
+
+def local_global_local(shape: Any, source: int, target: int, nodes: Any) -> int:
+    """To the router that has the link to the target's group, across it, and on to the target's router."""
+    groups, routers, hosts, links = shape[0], shape[1], shape[2], shape[3]
+    ranks, first, last = groups * routers * hosts, source // hosts, target // hosts
+    here, there = first // routers, last // routers
+    leaving, entering = first, last
+    if here != there:
+        leaving = here * routers + (there - here - 1) % groups // links
+        entering = there * routers + (here - there - 1) % groups // links
+    hops = 0
+    for router in (first, leaving, entering, last):
+        if nodes[hops] != ranks + router:
+            hops += 1
+            nodes[hops] = ranks + router
+    nodes[hops + 1] = target
+    return hops + 1
+
+
+def shortest_path(table: Any, source: int, target: int, nodes: Any) -> int:
+    """Where several neighbours are as near, the target's digits choose in turn, which spreads the load."""
+    starts, targets = table[Part.FIRST_CHANNEL.value], table[Part.TARGET.value]
+    anchors, columns = table[Part.ANCHOR.value], table[Part.COLUMN.value]
+    node, goal, digits = table[anchors + source], table[anchors + target], target
+    row, hops = table[Part.DISTANCE.value] + table[table[Part.ROW.value] + goal], 0 if node == source else 1
+    nodes[hops] = node
+    while node != goal:
+        nearer, choices = table[row + table[columns + node]] - 1, 0
+        first, end = targets + table[starts + node], targets + table[starts + node + 1]
+        for choosing in range(2):  # Count the choices, then take one.
+            wanted = digits % choices if choosing else -1
+            digits, choices = digits // max(1, choices), 0
+            for channel in range(first, end):
+                column = table[columns + table[channel]]
+                if column >= 0 and table[row + column] == nearer:
+                    node = table[channel] if choices == wanted else node
+                    choices += 1
+        hops += 1
+        nodes[hops] = node
+    if goal != target:
+        hops += 1
+        nodes[hops] = target
+    return hops
+
+
+# Whoever compiles `trace` and `kind_of` must know of all these.
+FUNCTIONS = (
+    trace,
+    kind_of,
+    dimension_order,
+    up_and_down,
+    across_first,
+    shift_in,
+    local_global_local,
+    shortest_path,
+)

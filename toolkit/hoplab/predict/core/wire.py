@@ -5,9 +5,9 @@ from numba.extending import register_jitable
 from hoplab.native.jit import BARE, inner
 from hoplab.predict.core.containers import NEVER, NONE, give_back, set_key, take
 from hoplab.predict.core.state import SCRAMBLE, Bucket, Claim, Costs, Flow, Link, State
-from hoplab.topology.routing import dimension_order, trace, up_and_down
+from hoplab.topology.routing import FUNCTIONS, trace
 
-for _rule in (trace, dimension_order, up_and_down):
+for _rule in FUNCTIONS:
     register_jitable(no_cpython_wrapper=True, no_cfunc_wrapper=True, **BARE)(_rule)
 
 

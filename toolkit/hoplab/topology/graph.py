@@ -1,0 +1,182 @@
+"""Any graph at all: from a file, from NetworkX, or one of the small famous ones."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from hashlib import sha256
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hoplab.errors import UnsupportedError, UsageError
+from hoplab.specs import Spec
+from hoplab.topology.base import Channels, Topology, pairs_of
+from hoplab.topology.routing import Part, Rule
+from hoplab.topology.sizing import SLOWEST, counted
+
+LARGEST_CORE = 6000  # The simulator's table then takes 290 MB.
+NAMED_RANKS = 12  # As many as fit in a readable message.
+
+
+class Graph(Topology):
+    """Routes along shortest paths. It may be disconnected, but then it refuses to route."""
+
+    rule = Rule.TABLE
+
+    def __init__(
+        self, name: str, ranks: int, switches: int, channels: ArrayLike, speeds: ArrayLike = 1.0
+    ) -> None:
+        """`channels` are (source, target) pairs. Parallel ones are taken to have their mean speed."""
+        self.name, self.ranks, self.switches, self._nodes = name, ranks, switches, ranks + switches
+        source, target = np.asarray(channels, np.int64).reshape(-1, 2).T
+        keys, which, self.widths = np.unique(
+            source * self._nodes + target, return_inverse=True, return_counts=True
+        )
+        self.speeds = np.bincount(which, np.broadcast_to(speeds, which.shape), len(keys)) / self.widths
+        self._source, self._target = np.divmod(keys, self._nodes)
+        self._first = np.searchsorted(self._source, np.arange(self._nodes + 1))
+
+    @property
+    def channels(self) -> int:
+        return int(self.widths.sum())
+
+    @property
+    def links(self) -> int:
+        """A channel and one that leads back are one link."""
+        matrix = self._matrix()
+        return int(matrix.maximum(matrix.T).sum()) // 2
+
+    @property
+    def degree(self) -> int:
+        return int(np.bincount(self._source, self.widths, self._nodes)[: self.ranks].max())
+
+    @cached_property
+    def diameter(self) -> int:
+        return max(int(rows.max()) for rows in self._distance_rows())
+
+    def distances(self, sources: ArrayLike, targets: ArrayLike) -> NDArray[np.int64]:
+        here, there = pairs_of(sources, targets)
+        anchor, row, column, distance = (
+            self.shape[self.shape[part] :] for part in Part if part >= Part.ANCHOR
+        )
+        hops = distance[row[anchor[there]] + column[anchor[here]]].astype(np.int64)
+        return (hops + (anchor[here] != here) + (anchor[there] != there)) * (here != there)
+
+    def neighbours(self, node: int) -> list[int]:
+        return self._target[self._first[node] : self._first[node + 1]].tolist()
+
+    def channel_list(self) -> Channels:
+        return Channels(self._source, self._target, self.widths, self.speeds)
+
+    def metrics(self) -> dict[str, Any]:
+        if apart := self.unreachable():
+            return {**self.counts(), "diameter": None, "mean_distance": None, "unreachable": apart}
+        return super().metrics()
+
+    def unreachable(self) -> list[int]:
+        """The ranks that cannot both reach and be reached by the largest group of those that can."""
+        from scipy.sparse.csgraph import connected_components
+
+        component = connected_components(self._matrix(), connection="strong")[1][: self.ranks]
+        sizes = np.bincount(component)[component]
+        return np.flatnonzero(component != component[sizes.argmax()]).tolist()
+
+    def check_connected(self) -> None:
+        if apart := self.unreachable():
+            more = f" and {len(apart) - NAMED_RANKS:,} more" if len(apart) > NAMED_RANKS else ""
+            named = f"rank{'s' * (len(apart) > 1)} {', '.join(map(str, apart[:NAMED_RANKS]))}{more}"
+            raise UnsupportedError(
+                f"{self} is disconnected: {named} and the rest cannot reach each other. Add links."
+            )
+
+    @cached_property
+    def shape(self) -> NDArray[np.int32]:
+        """The routing table. Ranks that hang off one switch share its row, so a large cluster's is small."""
+        from scipy.sparse.csgraph import shortest_path
+
+        self.check_connected()
+        anchor = self._anchors()
+        core = np.flatnonzero(anchor == np.arange(self._nodes))
+        if len(core) > LARGEST_CORE:
+            raise UnsupportedError(
+                f"{self} has {len(core):,} nodes that forward messages, and routing takes at most "
+                f"{LARGEST_CORE:,}. Regular topologies, such as torus:100x100, have no such limit."
+            )
+        hops = shortest_path(self._matrix()[core][:, core].T, method="D", unweighted=True)
+        column = np.full(self._nodes, -1)
+        column[core] = np.arange(len(core))
+        row = np.where(column < 0, -1, column * len(core))
+        parts = [
+            self._first,
+            self._target,
+            anchor,
+            row,
+            column,
+            np.nan_to_num(hops, copy=False, posinf=-2).ravel(),
+        ]
+        starts = np.cumsum([len(Part), *map(len, parts[:-1])])
+        return np.concatenate([starts, *parts], dtype=np.int32, casting="unsafe")
+
+    def _anchors(self) -> NDArray[np.int64]:
+        anchor = np.arange(self._nodes)
+        lone = (np.diff(self._first) == 1) & (np.bincount(self._target, minlength=self._nodes) == 1)
+        only_from = np.full(self._nodes, -1)
+        only_from[self._target] = self._source
+        leaves = np.flatnonzero(lone[: self.ranks])
+        host = self._target[self._first[leaves]]
+        hanging = (host == only_from[leaves]) & ~lone[host]
+        anchor[leaves[hanging]] = host[hanging]
+        return anchor
+
+    def _matrix(self) -> Any:
+        from scipy.sparse import csr_matrix
+
+        return csr_matrix((self.widths, (self._source, self._target)), (self._nodes, self._nodes))
+
+    def _wiring(self) -> str:
+        return f"{self.ranks} {self.switches} {sha256(np.array(self.channel_list()).tobytes()).hexdigest()}"
+
+
+def from_networkx(graph: Any) -> Graph:
+    """Switches are the nodes with `switch=True`, and all but the integers if there are any."""
+    numbered = any(isinstance(node, Integral) for node in graph)
+    switches = [
+        n for n, marked in graph.nodes(data="switch") if marked or (numbered and not isinstance(n, Integral))
+    ]
+    not_ranks = set(switches)
+    ranks = [node for node in graph if node not in not_ranks]
+    if not ranks:
+        raise UsageError("the graph has no ranks. Give it nodes that are not switches.")
+    number = {node: n for n, node in enumerate((sorted(ranks) if numbered else ranks) + switches)}
+    channels, speeds = [], []
+    for node, other, speed in graph.to_directed().edges(data="speed", default=1.0):
+        if not (isinstance(speed, Real) and SLOWEST <= float(speed) <= 1 / SLOWEST):
+            raise UsageError(
+                f"the link {node!r} - {other!r} has the speed {speed!r}. Give a factor such as 0.5."
+            )
+        if node != other:
+            channels.append((number[node], number[other]))
+            speeds.append(float(speed))
+    made = Graph("", len(ranks), len(switches), channels, speeds)
+    made.name = str(graph.name or f"graph-{made.fingerprint[:6]}")
+    return made
+
+
+def _famous(spec: Spec, ranks: int, links: Sequence[tuple[int, int]]) -> Graph:
+    if counted(spec, ranks) != ranks:
+        raise UsageError(f"the {spec.name.capitalize()} graph has {ranks} ranks. Leave out the size.")
+    return Graph(spec.name, ranks, 0, [*links, *(link[::-1] for link in links)])
+
+
+def petersen(spec: Spec, ranks: int | None) -> Topology:
+    """10 ranks of degree 3, at most 2 hops apart: a pentagon linked to a pentagram."""
+    links = [link for i in range(5) for link in ((i, (i + 1) % 5), (i, 5 + i), (5 + i, 5 + (i + 2) % 5))]
+    return _famous(spec, 10, links)
+
+
+def heawood(spec: Spec, ranks: int | None) -> Topology:
+    """14 ranks of degree 3, with no cycle shorter than 6: a ring with chords."""
+    return _famous(
+        spec, 14, [(i, (i + 1) % 14) for i in range(14)] + [(i, (i + 5) % 14) for i in range(0, 14, 2)]
+    )

@@ -1,0 +1,136 @@
+"""Trees of switches: fat and tapered trees, clusters of SMP nodes, and clusters of clusters."""
+
+from itertools import accumulate
+from operator import mul
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hoplab.errors import UnsupportedError, UsageError
+from hoplab.specs import Spec
+from hoplab.topology.base import Bisection, Topology, pairs_of
+from hoplab.topology.routing import Rule
+from hoplab.topology.sizing import MAX_AXES, factors, option, speed
+
+USUAL_ARITY = 4  # Eight-port switches, as in most drawings of a fat tree.
+MEMORY_SPEED = 10.0  # Round guesses at how memory and a link between sites compare with a cluster's network.
+CAMPUS_SPEED = 0.1
+
+
+class Tree(Topology):
+    """A generalised fat tree. Switches are numbered level by level, from those next to the ranks upwards.
+
+    A switch on level l has `children[l]` links down, and each node below it `parents[l]` links up.
+    """
+
+    def __init__(
+        self, name: str, children: tuple[int, ...], parents: tuple[int, ...], speeds: tuple[float, ...] = ()
+    ) -> None:
+        self.name, self.children, self.parents, self.levels = name, children, parents, len(children)
+        self.rule, self.shape = Rule.TREE, children + parents
+        self.speeds, self.widths = speeds or (1.0,) * self.levels, (1,) * self.levels
+        # These three begin with the ranks' own level: the ranks under a node, its copies, and the nodes.
+        self._below, self._copies = (list(accumulate(each, mul, initial=1)) for each in (children, parents))
+        self.ranks = self._below[-1]
+        self.level_sizes = [
+            self.ranks // below * n for below, n in zip(self._below, self._copies, strict=True)
+        ]
+        self.switches = sum(self.level_sizes[1:])
+
+    @property
+    def channels(self) -> int:
+        return 2 * sum(map(mul, self.level_sizes, self.parents))
+
+    @property
+    def degree(self) -> int:
+        return 1
+
+    @property
+    def diameter(self) -> int:
+        return 2 * sum(below < self.ranks for below in self._below)
+
+    @property
+    def total_distance(self) -> int:
+        return 2 * self.ranks * sum(self.ranks - below for below in self._below)
+
+    def distances(self, sources: ArrayLike, targets: ArrayLike) -> NDArray[np.int64]:
+        here, there = pairs_of(sources, targets)
+        hops = np.zeros(here.shape, np.int64)
+        for below in self._below[:-1]:
+            hops += 2 * (here // below != there // below)
+        return hops
+
+    def neighbours(self, node: int) -> list[int]:
+        firsts = list(accumulate(self.level_sizes, initial=0))
+        level = sum(node >= first for first in firsts) - 1
+        subtree, copy = divmod(node - firsts[level], self._copies[level])
+        found: list[int] = []
+        if level:
+            children, copies = self.children[level - 1], self._copies[level - 1]
+            first = firsts[level - 1] + subtree * children * copies + copy % copies
+            found += range(first, first + children * copies, copies)
+        if level < self.levels:
+            first = firsts[level + 1] + subtree // self.children[level] * self._copies[level + 1] + copy
+            found += range(first, first + self._copies[level + 1], self._copies[level])
+        return found
+
+    def known_bisection(self) -> Bisection | None:
+        top = self.children[-1]
+        # No level has fewer links up for each rank than the top, so any half is left by as many as these.
+        return None if top % 2 else Bisection(top // 2 * self._copies[-1], exact=True)
+
+
+def fattree(spec: Spec, ranks: int | None) -> Topology | None:
+    """Levels of switches with full bisection, such as fattree:arity=4,levels=2; or less, with taper=2."""
+    spec.allow(["arity", "levels", "taper"])
+    if spec.argument:
+        raise UsageError(f"cannot read {str(spec)!r}. Write it like fattree:arity=4,levels=2.")
+    arity, levels = option(spec, "arity", least=2), option(spec, "levels", most=MAX_AXES)
+    if arity and levels:
+        return _fat_tree(spec, arity, levels)
+    if ranks is None:
+        return None
+    # A lone switch is hardly a tree: it must be asked for, unless it is as small as the usual ones.
+    lone = arity or levels or ranks in (2, USUAL_ARITY)
+    fits = [
+        (k, n)
+        for n in range(1 if lone else 2, MAX_AXES + 1)
+        if (k := round(ranks ** (1 / n))) > 1 and k**n == ranks and arity in (None, k) and levels in (None, n)
+    ]
+    if not fits:
+        raise UnsupportedError(
+            f"{spec} cannot have {ranks} ranks: it needs arity to the power of levels. "
+            f"Use a number such as {(arity or USUAL_ARITY) ** (levels or 2)}."
+        )
+    return _fat_tree(spec, *min(fits, key=lambda fit: (fit[0] != USUAL_ARITY, fit[0])))
+
+
+def _fat_tree(spec: Spec, arity: int, levels: int) -> Tree:
+    taper = option(spec, "taper") or 1
+    if arity % taper:
+        raise UnsupportedError(f"a switch with {arity} links down cannot taper by {taper}. Use a divisor.")
+    name = f"fattree:arity={arity},levels={levels}" + (f",taper={taper}" if taper > 1 else "")
+    return Tree(name, (arity,) * levels, (1, *[arity // taper] * (levels - 1)))
+
+
+def smp(spec: Spec, ranks: int | None) -> Topology | None:
+    """Nodes whose cores share fast memory and one link to a switch, such as smp:nodes=4,cores=8."""
+    return _hierarchy(spec, ranks, {"cores": speed(spec, "inner", MEMORY_SPEED), "nodes": 1.0}, ["inner"])
+
+
+def clusters(spec: Spec, ranks: int | None) -> Topology | None:
+    """Clusters that each have one slow link to the rest, such as clusters:clusters=2,nodes=8."""
+    speeds = {"nodes": 1.0, "clusters": speed(spec, "outer", CAMPUS_SPEED)}
+    if "cores" in spec.options:
+        speeds = {"cores": speed(spec, "inner", MEMORY_SPEED), **speeds}
+    return _hierarchy(spec, ranks, speeds, ["outer", "inner", "cores"])
+
+
+def _hierarchy(spec: Spec, ranks: int | None, speeds: dict[str, float], others: list[str]) -> Tree | None:
+    """`speeds` has the option that counts each level, from the bottom, and the speed of that level's links."""
+    spec.allow([*speeds, *others])
+    sizes = factors(spec, list(speeds)[::-1], ranks)
+    if sizes is None:
+        return None
+    name = Spec(spec.name, options={key: str(size) for key, size in sizes.items()} | spec.options)
+    return Tree(str(name), tuple(sizes[key] for key in speeds), (1,) * len(speeds), tuple(speeds.values()))
