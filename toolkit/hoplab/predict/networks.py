@@ -1,16 +1,25 @@
 """How fast the links are: networks by name, all reduced to one inner model."""
 
 from collections.abc import Callable
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from hashlib import sha256
 from itertools import pairwise
 from math import isfinite
+from typing import Any
 
 from hoplab.errors import UsageError, unknown_name
 from hoplab.specs import Spec
-from hoplab.units import parse_time_ns
+from hoplab.units import parse_size, parse_time_ns
 
 DEFAULT_NETWORK = "hockney:alpha=1us,beta=1ns,gamma=0ns"
+
+# The options that every network takes.
+ADJUSTMENTS: dict[str, tuple[str, Callable[[str], Any]]] = {
+    "gamma": ("reduce_byte_ns", parse_time_ns),
+    "copy": ("copy_byte_ns", parse_time_ns),
+    "hop": ("hop_ns", parse_time_ns),
+    "rendezvous": ("rendezvous_bytes", parse_size),
+}
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,8 @@ class Network:
     regimes: tuple[Regime, ...]
     reduce_byte_ns: float = 0.0  # γ
     hop_ns: float = 0.0
+    rendezvous_bytes: int | None = None  # From this size on, a send waits for its receive.
+    copy_byte_ns: float = 0.0  # Of a copy within a rank.
 
     def __post_init__(self) -> None:
         starts = [regime.from_bytes for regime in self.regimes]
@@ -60,7 +71,9 @@ class Network:
 
     def _figures(self) -> list[float]:
         of_regimes = [figure for regime in self.regimes for figure in astuple(regime)]
-        return [float(figure) for figure in (self.reduce_byte_ns, self.hop_ns, *of_regimes)]
+        eager_bytes = 2**62 if self.rendezvous_bytes is None else self.rendezvous_bytes
+        others = (self.reduce_byte_ns, self.hop_ns, eager_bytes, self.copy_byte_ns)
+        return [float(figure) for figure in (*others, *of_regimes)]
 
     def __str__(self) -> str:
         return self.name
@@ -68,15 +81,13 @@ class Network:
 
 def hockney(spec: Spec) -> Network:
     """A message of n bytes takes alpha + n·beta."""
-    alpha, beta, gamma, hop = _times_ns(spec, ("alpha", "beta"), "hockney:alpha=1us,beta=1ns")
-    return Network(str(spec), (Regime(startup_ns=alpha, byte_ns=beta),), gamma, hop)
+    alpha, beta = _times_ns(spec, ("alpha", "beta"), "hockney:alpha=1us,beta=1ns")
+    return _adjusted(Network("", (Regime(startup_ns=alpha, byte_ns=beta),)), spec)
 
 
 def loggp(spec: Spec) -> Network:
     """Latency L, CPU overhead o, a gap g between messages and G between bytes."""
-    latency, overhead, gap, byte, gamma, hop = _times_ns(
-        spec, ("L", "o", "g", "G"), "loggp:L=2.5us,o=1.5us,g=1us,G=6ns"
-    )
+    latency, overhead, gap, byte = _times_ns(spec, ("L", "o", "g", "G"), "loggp:L=2.5us,o=1.5us,g=1us,G=6ns")
     regime = Regime(
         byte_ns=byte,
         gap_ns=gap,
@@ -86,7 +97,7 @@ def loggp(spec: Spec) -> Network:
         free_bytes=1,
         buffered=True,
     )
-    return Network(str(spec), (regime,), gamma, hop)
+    return _adjusted(Network("", (regime,)), spec)
 
 
 MAKERS: dict[str, Callable[[Spec], Network]] = {maker.__name__: maker for maker in (hockney, loggp)}
@@ -111,11 +122,16 @@ def resolve(network: str | Network) -> Network:
 
 
 def _times_ns(spec: Spec, required: tuple[str, ...], example: str) -> list[float]:
-    """The required options, then gamma and hop, which every network has."""
-    keys = (*required, "gamma", "hop")
-    spec.allow(keys)
+    spec.allow((*required, *ADJUSTMENTS))
     if spec.argument:
         raise UsageError(f"cannot read {spec.argument!r} in {str(spec)!r}. Write it like {example}.")
     if missing := [key for key in required if key not in spec.options]:
         raise UsageError(f"{str(spec)!r} lacks {', '.join(missing)}. Write it like {example}.")
-    return [parse_time_ns(spec.options.get(key, "0")) for key in keys]
+    return [parse_time_ns(spec.options[key]) for key in required]
+
+
+def _adjusted(network: Network, spec: Spec) -> Network:
+    changes = {
+        field: read(spec.options[key]) for key, (field, read) in ADJUSTMENTS.items() if key in spec.options
+    }
+    return replace(network, name=str(spec), **changes)
