@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from hoplab.formats.output import as_csv
 from hoplab.study.fields import FIELDS
 
 
@@ -39,7 +40,7 @@ def command(
             run.wait(progress=True)
         finally:  # A fault still leaves the finished points.
             if len(results := run.results):
-                sys.stdout.write(tables.as_csv(results.table) if csv else tables.readable(results.table))
+                sys.stdout.write(as_csv(results.table) if csv else tables.readable(results.table))
     finally:
         lab.close()
     if run.state != "done":

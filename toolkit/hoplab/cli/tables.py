@@ -31,10 +31,6 @@ def aligned(rows: Iterable[Sequence[str]], right: Iterable[int] = ()) -> str:
     return "".join(f"{line.rstrip()}\n" for line in lines)
 
 
-def as_csv(table: "pd.DataFrame") -> str:
-    return table.to_csv(index=False, lineterminator="\n")
-
-
 def readable(table: "pd.DataFrame") -> str:
     """What all rows share as a heading, then the rest, with the things compared next to each other."""
     ordered = table.sort_values(["operation", "ranks", "size_bytes"], kind="stable")

@@ -6,7 +6,8 @@ import pandas as pd
 
 from hoplab.dashboard.choice import Choice
 from hoplab.lab import Lab
-from hoplab.study.results import Results, as_table
+from hoplab.study.columns import as_table
+from hoplab.study.results import Results
 from hoplab.study.run import Run
 
 

@@ -17,13 +17,14 @@ FilePath = str | PathLike[str]
 LARGEST_BYTES = 256 << 20  # The longest job logs are a few MB.
 LARGEST_TOML_BYTES = 1 << 20  # Settings are a dozen lines; anything this long is some other file.
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]  # What editors and spreadsheets write.
+SQLITE = b"SQLite format 3"
 OTHER_KINDS = {
     b"PK\x03\x04": "a workbook or a zip archive. Save the sheet as CSV, or unpack it",
     b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
     b"\x1f\x8b": "compressed. Unpack it with gunzip",
     b"%PDF": "a PDF. Give the text file itself",
     b"\x89PNG": "a picture. Give the text file itself",
-    b"SQLite format 3": "a database. Stored results open with hl.load or `hoplab report`",
+    SQLITE: "a database. Stored results open with hl.load or `hoplab report`",
 }
 
 

@@ -4,6 +4,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from os import PathLike
+
     import pandas as pd
     from bokeh.plotting import figure
 
@@ -24,3 +26,17 @@ def plot(table: "pd.DataFrame", x: str | None = None, y: str = "time_us") -> "fi
     # On the instance, since Bokeh takes a subclass for an extension that needs JavaScript of its own.
     vars(root)["_ipython_display_"] = partial(display_offline, root, chart)
     return root
+
+
+def save(
+    table: "pd.DataFrame",
+    path: "str | PathLike[str]",
+    x: str | None = None,
+    y: str = "time_us",
+    width: float = 6.5,
+) -> None:
+    """The same plot for a paper, as .svg, .pdf or .png. `width` is in inches: 3.4 fits one of two columns."""
+    from hoplab.plots import picture
+    from hoplab.plots.chart import Chart
+
+    picture.save(Chart.of(table, x, y), path, width)

@@ -1,5 +1,6 @@
 """A results table sorted into labelled series: what a plot shows, apart from how it is drawn."""
 
+import re
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -15,14 +16,25 @@ from hoplab.units import format_size, format_time
 Row = dict[str, Any]
 
 # Rows that differ in one of these are never joined by a line.
-AXES = ("operation", "api", "algorithm", "topology", "network", "ranks", "size_bytes", "origin")
+AXES: tuple[str, ...] = (
+    "operation",
+    "api",
+    "algorithm",
+    "topology",
+    "network",
+    "ranks",
+    "size_bytes",
+    "origin",
+)
+AXES += ("source", "run")
 # These often just follow from the others, so they name a series only where nothing else tells two rows apart.
 DETAILS = (
     *("transport", "buffers", "dtype", "reduction", "root", "placement"),
-    *("ports", "switching", "contention", "seed", "mood"),
+    *("ports", "switching", "contention", "seed", "skew", "way", "mood", "benchmark", "source_line"),
 )
 DEFAULTS = {"api": "comm", "algorithm": "auto", "topology": "full"}
 
+_CONTROL = re.compile("[\x00-\x1f\ud800-\udfff]")  # No page or picture can hold them.
 NOTE_CHARACTERS = 105  # What fits under a plot at 1,280 pixels.
 OVERSUBSCRIBED = "× oversubscribed: more ranks than cores, so these times include waiting for a core."
 OVERLAY = (
@@ -128,11 +140,13 @@ def describe(row: Row, column: str) -> str:
             return f"{value:,} rank{'s' * (value != 1)}"
         case "topology" if row.get("overlay"):
             return f"{value} overlay"
-        case "root" | "ports" | "seed" | "contention" | "mood":
+        case "root" | "ports" | "seed" | "contention" | "mood" | "skew" | "run":
             return f"{column} {value}"
         case "buffers":
             return f"{value} buffers"
-    return str(value)
+        case "source_line":
+            return f"line {value}"
+    return _CONTROL.sub(" ", str(value))
 
 
 def _join(parts: Iterable[str]) -> str:
@@ -175,6 +189,8 @@ def _telling_columns(names: list[dict[str, str]], rows: list[Row], x: Quantity |
         return len({(at, *(name[c] for c in columns)) for at, name in zip(places, names, strict=True)})
 
     columns = [column for column in AXES if _varies(names, column)]
+    if "source" not in columns and len({name["source"] for name in names}) > 1:
+        columns.append("source")  # A file beside hoplab's own rows.
     told_apart = distinct(columns)
     for column in AXES + DETAILS:
         if told_apart < len(rows) and (finer := distinct([*columns, column])) > told_apart:
@@ -191,7 +207,7 @@ def _identity(name: dict[str, str], columns: list[str]) -> Hashable:
 
 def _title(names: list[dict[str, str]]) -> str:
     """What all the series share."""
-    order = ("operation", "origin", "ranks", "size_bytes", "api", "algorithm", "topology")
+    order = ("operation", "origin", "ranks", "size_bytes", "api", "algorithm", "topology", "source")
     shared = [column for column in order if len({name[column] for name in names}) == 1]
     return _join(names[0][column] for column in shared if names[0][column] != DEFAULTS.get(column))
 
@@ -201,7 +217,7 @@ def _point(row: Row, x: Quantity | None, y: Quantity) -> Point:
     time_us, low_us, high_us = (row.get(column) for column in ("time_us", "ci_low_us", "ci_high_us"))
     if time_us and low_us and high_us and low_us > 0:
         low, high = (low_us, high_us) if y is TIME else (value * time_us / high_us, value * time_us / low_us)
-    shown = ("origin", "api", "transport", "algorithm", "topology", "buffers", "mood")
+    shown = ("origin", "api", "transport", "algorithm", "topology", "buffers", "mood", "benchmark")
     detail = [describe(row, column) for column in shown]
     if row.get("crossing_ns"):
         detail.append(f"a cache line crosses in {format_time(row['crossing_ns'] / 1e3)}")

@@ -1,6 +1,6 @@
 """What a study found: the table, the raw samples behind it, and the machine."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -8,48 +8,15 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from hoplab import plots
-from hoplab.study.fields import FIELDS
+from hoplab.errors import HoplabError
+from hoplab.formats.output import as_csv, write_file
+from hoplab.formats.text import FilePath
+from hoplab.study.columns import SAMPLE_COLUMNS, as_table
 from hoplab.study.point import Point, Row
 from hoplab.study.study import Study
 
 if TYPE_CHECKING:
     from bokeh.plotting import figure
-
-_LEADING = (
-    "operation",
-    "api",
-    "transport",
-    "algorithm",
-    "topology",
-    "network",
-    "ranks",
-    "size_bytes",
-    "origin",
-)
-_FOUND = ("time_us", "ci_low_us", "ci_high_us", "bandwidth_mb_s", "verified", "oversubscribed", "status")
-_FURTHER = tuple(name for name in FIELDS if name not in (*_LEADING, "size"))
-_DETAILS = (
-    "auto",
-    "overlay",
-    "rounds",
-    "messages",
-    "bytes_sent",
-    "mood",
-    "crossing_ns",
-    "batches",
-    "disturbed",
-)
-COLUMNS = (*_LEADING, *_FOUND, *_FURTHER, *_DETAILS, "key")
-SAMPLE_COLUMNS = ("key", "round", "calls", "time_us", "crossing_ns", "disturbed", "used")
-
-# Any other column holds text. Int64, unlike int64, can be empty.
-_TYPES = {
-    **dict.fromkeys(("ranks", "size_bytes", "round", "calls"), "int64"),
-    **dict.fromkeys(("root", "seed", "rounds", "messages", "bytes_sent", "batches"), "Int64"),
-    **dict.fromkeys(("time_us", "ci_low_us", "ci_high_us", "bandwidth_mb_s", "crossing_ns"), "float64"),
-    **dict.fromkeys(("verified", "oversubscribed", "auto", "overlay", "disturbed", "used"), "bool"),
-    "ports": "object",  # A number, or "all".
-}
 
 
 @dataclass(frozen=True)
@@ -61,41 +28,83 @@ class Outcome:
     samples: Sequence[Row] = ()
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True)
+class Record:
+    """Where some rows came from: a run of a study, or a file that was imported."""
+
+    name: str = ""  # The file's, if there is one.
+    fields: Mapping[str, Any] | None = None  # What the study was given.
+    machine: Mapping[str, Any] = field(default_factory=dict)
+    started: str = ""  # ISO 8601, in UTC.
+
+    def study(self) -> Study | None:
+        """None too if it names what this process lacks, such as an algorithm from somebody's notebook."""
+        try:
+            return None if self.fields is None else Study(**self.fields)
+        except HoplabError:
+            return None
+
+
 class Results:
-    study: Study
-    machine: Mapping[str, Any]
-    _outcomes: Sequence[Outcome] = field(default=())
+    """A table with its provenance. `records` has an entry for each run or file that it came from."""
+
+    def __init__(
+        self,
+        study: Study | None,
+        machine: Mapping[str, Any],
+        rows: Sequence[Outcome] | pd.DataFrame = (),
+        *,
+        samples: pd.DataFrame | None = None,
+        records: Sequence[Record] | None = None,
+        warnings: Sequence[str] = (),
+    ) -> None:
+        self.study, self.machine, self.warnings = study, machine, tuple(warnings)
+        self.records = (Record("", study and study.given, machine),) if records is None else tuple(records)
+        self._rows, self._samples = rows, samples
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """One row a point, in the study's order."""
-        return as_table(outcome.row for outcome in self._outcomes)
+        if isinstance(self._rows, pd.DataFrame):
+            return self._rows
+        return as_table(outcome.row for outcome in self._rows)
 
     @cached_property
     def samples(self) -> pd.DataFrame:
         """One row for each timed batch, those left out too. `key` ties it to the table."""
-        return as_table((batch for outcome in self._outcomes for batch in outcome.samples), SAMPLE_COLUMNS)
+        if self._samples is not None:
+            return self._samples
+        outcomes = () if isinstance(self._rows, pd.DataFrame) else self._rows
+        return as_table((batch for outcome in outcomes for batch in outcome.samples), SAMPLE_COLUMNS)
 
     def plot(self, x: str | None = None, y: str = "time_us") -> "figure":
         """A Bokeh figure of `time_us` or `bandwidth_mb_s` against `size_bytes` or `ranks`."""
         return plots.plot(self.table, x=x, y=y)
 
+    def save_figure(
+        self, path: FilePath, x: str | None = None, y: str = "time_us", width: float = 6.5
+    ) -> None:
+        """The same plot as .svg, .pdf or .png, `width` inches wide. It needs no browser."""
+        plots.save(self.table, path, x=x, y=y, width=width)
+
+    def to_csv(self, path: FilePath) -> None:
+        """The table, with text that a spreadsheet cannot take for a formula. `hl.read` reads it back."""
+        write_file(path, as_csv(self.table).encode())
+
+    def __add__(self, other: "Results") -> "Results":
+        """Both in one table, to plot them together."""
+        from hoplab.study.merging import merge
+
+        return merge([self, other]) if isinstance(other, Results) else NotImplemented
+
     def __len__(self) -> int:
-        return len(self._outcomes)
+        return len(self._rows)
 
     def __repr__(self) -> str:
-        return f"<Results: {len(self)} point{'s' * (len(self) != 1)} of {self.study!r}>"
+        names = list(dict.fromkeys(record.name for record in self.records if record.name))
+        files = f" from {', '.join(names[:3])}{', …' * (len(names) > 3)}" if names else ""
+        whence = f" of {self.study!r}" if self.study else files
+        return f"<Results: {len(self)} point{'s' * (len(self) != 1)}{whence}>"
 
     def _repr_html_(self) -> str:
         return self.table.dropna(axis="columns", how="all").to_html(max_rows=20, na_rep="", notebook=True)
-
-
-def as_table(rows: Iterable[Row], columns: Sequence[str] = COLUMNS) -> pd.DataFrame:
-    """Rows as a DataFrame whose columns and types are the same whatever the rows hold."""
-    listed = list(rows)
-    return pd.DataFrame({name: _column(name, [row.get(name) for row in listed]) for name in columns})
-
-
-def _column(name: str, cells: list[Any]) -> pd.Series:
-    return pd.Series(cells, dtype=_TYPES.get(name, str if int(pd.__version__.split(".")[0]) >= 3 else object))

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Literal
 
 from hoplab.errors import StoppedError, UsageError
 from hoplab.study import machine
+from hoplab.study.columns import COLUMNS
 from hoplab.study.job import Job, Pace
 from hoplab.study.measured import Measurer
 from hoplab.study.point import Row
 from hoplab.study.predicted import Predictor
 from hoplab.study.progress import Progress, progress_bar
-from hoplab.study.results import COLUMNS, Outcome, Results
+from hoplab.study.results import Outcome, Results
 from hoplab.study.study import LAB_RANKS, Study
 
 if TYPE_CHECKING:

@@ -1,17 +1,15 @@
 """A study: the fields to sweep, and the points that they make."""
 
-import tomllib
 from collections.abc import Iterator, Sequence
 from inspect import Parameter, Signature
-from itertools import product
+from itertools import chain, product
 from math import prod
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from hoplab import topology
 from hoplab.algorithms import registry as algorithms
 from hoplab.errors import UsageError, unknown_name
+from hoplab.formats.text import FilePath, read_toml
 from hoplab.kernels.cases import OPERATIONS
 from hoplab.specs import Spec
 from hoplab.study.fields import AUTO, FIELDS
@@ -20,7 +18,6 @@ from hoplab.study.values import ALL, MOST_POINTS
 
 LAB_RANKS = 2  # Every laptop has a core for each.
 PREDICTED_RANKS = 64  # A square, a cube and a power of two: every topology fits.
-LARGEST_FILE_BYTES = 1 << 20  # A study is a dozen lines; anything this long is some other file.
 
 
 class Study:
@@ -60,28 +57,25 @@ class Study:
         self._check_count()
 
     @classmethod
-    def from_toml(cls, path: str | PathLike[str]) -> "Study":
+    def from_toml(cls, path: FilePath) -> "Study":
         """The study in a file whose keys are the fields."""
+        fields = read_toml(path, FIELDS)
         try:
-            with Path(path).open("rb") as file:
-                content = file.read(LARGEST_FILE_BYTES + 1)
-            if len(content) > LARGEST_FILE_BYTES:
-                raise UsageError("this is too large for a study. Check the file's name.")
-            table = tomllib.loads(content.decode("utf-8-sig"))
-            fields = {key.lower(): value for key, value in table.items()}
-            if len(fields) < len(table):
-                raise UsageError("a field is given twice, in different letter case. Keep one.")
             if not fields:
                 raise UsageError('there are no fields. Write lines such as operation = "bcast".')
             return cls(**fields)
-        except OSError as error:
-            raise UsageError(f"cannot read {path}: {error.strerror}. Give the path of a TOML file.") from None
-        except UnicodeDecodeError:
-            raise UsageError(f"{path} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from None
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
-            raise UsageError(f'{path} is not TOML: {error}. Write lines such as size = "8B..1MiB".') from None
         except UsageError as error:
             raise UsageError(f"{path}: {error}") from None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The fields that were given, as text, numbers and lists of them."""
+        return {
+            name: [item if isinstance(item, int) else str(item) for item in given]
+            if isinstance(given, list)
+            else given
+            for name, given in self._given.items()
+        }
 
     def replace(self, **fields: Any) -> "Study":
         """A copy with other values for these fields. None restores a default."""
@@ -123,6 +117,11 @@ class Study:
             }
             axes |= {"operation": [operation], "origin": [origin]}
             axes["algorithm"] = _expand(operation, axes["algorithm"])
+            swept = axes["radix"], axes["segment"]  # They become part of the algorithm, as knomial:radix=8.
+            if axes["algorithm"] != [None]:
+                specs = (algorithms.variants(operation, spec, *swept) for spec in axes["algorithm"])
+                axes["algorithm"] = list(dict.fromkeys(chain.from_iterable(specs)))
+            axes |= {"radix": [None], "segment": [None]}
             axes["size"] = axes.pop("size")  # Last, so that it changes fastest.
             if "ranks" in self._given:
                 yield axes

@@ -17,6 +17,8 @@ MOST_POINTS = 100_000  # An hour of measuring at the least: a larger study is a 
 
 _OPTION = re.compile(r"\s*\w+\s*=")
 _THOUSANDS = re.compile(r"\d,0\d\d(?!\d)")
+# As in alpha=1,5us. With three digits it could be thousands, and is left to be refused.
+_DECIMAL_COMMA = re.compile(r"(=\s*\d+),(?=(?:\d\d?|\d{4,})\s*[pnuµμm]?s\b)")
 _WHOLE = re.compile(r"\s*(\d{1,19})\s*(?:\.\.\s*(\d{1,19})\s*)?")
 
 
@@ -36,15 +38,16 @@ def items(given: object) -> list[Any]:
 
 
 def split(text: str) -> list[str]:
-    """A comma list, in which an option belongs to the name before it.
+    """A list with commas or semicolons, in which an option belongs to the name before it.
 
     >>> split("ring, knomial:radix=4,segment=8KiB, bruck")
     ['ring', 'knomial:radix=4,segment=8KiB', 'bruck']
     """
+    text = _DECIMAL_COMMA.sub(r"\1.", text)
     if _THOUSANDS.search(text):
         raise UsageError(f"a comma separates values, so {text!r} is unclear. Write numbers without commas.")
     parts: list[str] = []
-    for part in filter(None, (part.strip() for part in text.split(","))):
+    for part in filter(None, (part.strip() for part in re.split("[,;]", text))):
         if parts and ":" in parts[-1] and _OPTION.match(part):
             parts[-1] += f",{part}"
         else:

@@ -1,0 +1,1 @@
+"""The output of other benchmarks: a module for each tool, and one for CSV."""

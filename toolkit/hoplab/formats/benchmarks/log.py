@@ -1,0 +1,133 @@
+"""The rows of every table in a log, read in one pass, and what had to be skipped."""
+
+import re
+from array import array
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from hoplab.errors import UsageError
+from hoplab.formats.benchmarks import imb, nccl, netpipe, osu
+from hoplab.formats.benchmarks.base import FIGURES, Heading
+
+# Each has `headings(text)`, and `MARKS`: words without any of which a text need not be searched.
+TOOLS = (osu, imb, nccl, netpipe)
+MOST_WARNINGS = 20  # Of one file. More would bury the first, which is usually the cause of the rest.
+LARGEST_SIZE = 1 << 53  # Beyond this a float holds no exact size.
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}[A-Za-z]")
+# What `srun -l`, `mpirun --tag-output`, `-prepend-rank` and timestamped logs put before each line.
+_PREFIX = r"(?: {0,8}\d{1,7}: |\[\d{1,9},\d{1,7}\] ?<stdout>: ?|\[\d{1,7}\] |\d{4}-\d\d-\d\dT[\d:.]{8,18}Z )"
+_PREFIXED_COMMENT = re.compile(f"{_PREFIX} *$")
+_EVERY_PREFIX = re.compile(f"\n{_PREFIX}")
+_ROW_LIKE = re.compile(r"[\d.,:eE+\- \t]*|.*(?:out-of-mem|time-out|int-overflow|\bnan\b|\binf\b|-->).*")
+_FAILURE = re.compile(r"failure|error|killed|abort|cancelled", re.IGNORECASE)
+
+
+@dataclass
+class Log:
+    """Row i of `figures` is in the table whose facts are `tables[table_of_row[i]]`."""
+
+    name: str
+    tables: list[dict[str, Any]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    _starts: list[int] = field(default_factory=list)
+    _figures: "array[float]" = field(default_factory=lambda: array("d"))
+
+    @property
+    def figures(self) -> np.ndarray:
+        """A column for each of `FIGURES`."""
+        return np.frombuffer(self._figures).reshape(-1, len(FIGURES))
+
+    @property
+    def table_of_row(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.tables)), np.diff([*self._starts, len(self.figures)]))
+
+    def warn(self, line: int, problem: str) -> None:
+        if len(self.warnings) < MOST_WARNINGS:
+            self.warnings.append(f"{self.name}, line {line}: {problem}")
+        elif len(self.warnings) == MOST_WARNINGS:
+            self.warnings.append(f"{self.name}: more was skipped, from line {line} on.")
+
+    def add(self, heading: Heading, body: str, first_line: int, ends_file: bool) -> None:
+        """The rows among the lines that follow a heading."""
+        lines = body.split("\n")
+        read, count = heading.read_row, len(self._figures)
+        if read and ends_file and _is_cut(lines):
+            self.warn(
+                first_line + len(lines) - 1, f"skipped {lines.pop().strip()!r:.60}, which is cut short."
+            )
+        if heading.tidy:
+            heading.tidy(lines)
+        facts, last_size, skipped, keep = None, 0.0, [], self._figures.fromlist
+        for index, line in enumerate(lines if read else ()):
+            words = line.split()
+            if not words or words[0][0] not in "0123456789":
+                continue
+            try:
+                row = read(words)  # type: ignore[misc]
+                if row[1] >= LARGEST_SIZE or (facts is not None and not heading.sized):
+                    raise ValueError(words)
+                if heading.facts is not facts or row[1] < last_size:
+                    if facts is not None and not heading.restarts:
+                        raise ValueError(words)
+                    facts = heading.facts
+                    self.tables.append(facts | {"source_line": first_line + index})
+                    self._starts.append(len(self._figures) // len(FIGURES))
+                keep([*row])
+                last_size = row[1]
+            except (ValueError, LookupError, ArithmeticError):
+                if (heading.sized or facts is None) and _ROW_LIKE.fullmatch(line[:300]):
+                    skipped.append(index)
+        if skipped:
+            more = f" and {len(skipped) - 1} more like it" * (len(skipped) > 1)
+            shown = " ".join(lines[skipped[0]].split())
+            self.warn(first_line + skipped[0], f"skipped {shown!r:.70}{more}: not a whole row of its table.")
+        if heading.expects_rows and len(self._figures) == count:
+            what = heading.facts.get("benchmark") or heading.facts["tool"]
+            cause = next((line.strip() for line in lines if _FAILURE.search(line)), "")
+            said = f" The log says: {cause!r:.160}" if cause else ""
+            self.warn(first_line, f"{what} has no rows that can be read.{said}")
+
+
+def read_log(text: str, name: str) -> Log | None:
+    """None if no benchmark printed this text."""
+    text = _plain(text)
+    found = [
+        heading
+        for tool in TOOLS
+        if any(mark in text for mark in tool.MARKS)
+        for heading in tool.headings(text)
+    ]
+    found = sorted(found, key=lambda heading: heading.at) or list(filter(None, [netpipe.bare_table(text)]))
+    if not found:
+        return None
+    log, line = Log(name), 1 + text.count("\n", 0, found[0].at)
+    for heading, (start, end) in zip(found, pairwise([*(one.at for one in found), len(text)]), strict=True):
+        if heading.read_row or heading.expects_rows:
+            log.add(heading, text[start:end], line, ends_file=end == len(text))
+        line += text.count("\n", start, end)
+    if not log.tables:
+        raise UsageError(
+            f"{(log.warnings or [f'{name} has no rows.'])[0]} Give the output of a finished run."
+        )
+    return log
+
+
+def _plain(text: str) -> str:
+    if "\x1b" in text:
+        text = _COLOUR.sub("", text)
+    for mark in ("# OSU", "# Benchmarking", "# nThread"):
+        at = text.find(mark)
+        if at > 0 and _PREFIXED_COMMENT.match(text[text.rfind("\n", 0, at) + 1 : at]):
+            return _EVERY_PREFIX.sub("\n", f"\n{text}")[1:]
+    return text
+
+
+def _is_cut(lines: list[str]) -> bool:
+    """Whether the last line, which has no newline, stops inside a number: it has too few decimals."""
+    last, before = ([*line.split()[-1:], ""][0] for line in (lines[-1], lines[-2] if lines[1:] else ""))
+    numbers = [re.fullmatch(r"\d+(\.\d*|)", word) for word in (last, before)]
+    return bool(numbers[0] and numbers[1] and len(numbers[0][1]) < len(numbers[1][1]))

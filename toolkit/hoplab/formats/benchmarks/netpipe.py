@@ -1,0 +1,75 @@
+"""NetPIPE's console output and np.out. Its time is half a round trip, as hoplab's is."""
+
+import re
+from collections.abc import Iterator
+from math import nan
+
+from hoplab.formats.benchmarks.base import MIB, Figures, Heading, RowReader
+from hoplab.units import parse_time_ns
+
+MARKS = ("times",)
+FACTS = {"tool": "NetPIPE", "benchmark": "netpipe", "operation": "pingpong"}
+SAMPLE_LINES = 200  # Enough to get past what a job script prints first.
+
+_FIRST_ROW = re.compile(r"[01]: +[\d.]+ +(?:bytes|[kKMG]?B) +\d+ times +-->")
+_MODE = re.compile(r"Streaming in one direction|Passing data in both directions")
+_BYTES_PER = {"bytes": 1, "B": 1, "kB": 10**3, "KB": 10**3, "MB": 10**6, "GB": 10**9}
+_OPERATIONS = {"Streaming in one direction": "bandwidth", "Passing data in both directions": "bibandwidth"}
+
+
+def headings(text: str) -> Iterator[Heading]:
+    """Of the console form, whose rows are numbered from 0 in 3.x and from 1 in 5.x."""
+    previous = -1
+    for match in _FIRST_ROW.finditer(text):
+        if text[match.start() - 1 : match.start()].isdigit():
+            continue
+        if match[0][0] == "1" and previous >= 0 and text.count("\n", previous, match.start()) <= 2:
+            continue
+        mode = _MODE.search(text, max(previous, 0), match.start())
+        yield Heading(match.start(), FACTS | ({"operation": _OPERATIONS[mode[0]]} if mode else {}), _console)
+        previous = match.start()
+
+
+def bare_table(text: str) -> Heading | None:
+    """np.out has no heading. It is known by its arithmetic: the rate is the size over the time."""
+    lines = [line.split() for line in text[:100_000].split("\n")[:SAMPLE_LINES]]
+    rows = [words for words in lines if len(words) > 1 and words[0].isdigit()]
+    for reader in (_version3, _version5):
+        if 2 * sum(_fits(reader, words) for words in rows) > len(rows) - (len(rows) > 1):
+            return Heading(0, FACTS, reader, restarts=True)
+    return None
+
+
+def _fits(reader: RowReader, words: list[str]) -> bool:
+    try:
+        return reader(words)[0] > 0
+    except (ValueError, ArithmeticError):
+        return False
+
+
+def _console(words: list[str]) -> Figures:
+    if len(words) < 11 or words[5] != "-->" or words[8] != "in" or words[2] not in _BYTES_PER:
+        raise ValueError(words)
+    size = round(float(words[1]) * _BYTES_PER[words[2]])
+    unit = words[10].removesuffix("s").removesuffix("ec")
+    time_us = float(words[9]) if unit == "us" else parse_time_ns(words[9] + unit) / 1e3
+    return size, size, time_us, nan, nan, nan, nan
+
+
+def _version3(words: list[str]) -> Figures:
+    """Bytes, Mbps of 2^20 bits, and seconds to eight places."""
+    size, mbps, seconds = words
+    return _checked(int(size), float(seconds + "e6"), float(mbps) * MIB / 8e6, rate_step=1e-6)
+
+
+def _version5(words: list[str]) -> Figures:
+    """Bytes, the average, least and greatest Gbps to three places, and µs."""
+    size, gbps, _, _, time_us = words
+    return _checked(int(size), float(time_us), float(gbps) * 125, rate_step=0.125)
+
+
+def _checked(size: int, time_us: float, rate_mb_s: float, rate_step: float) -> Figures:
+    """The slack covers the printed digits, and builds that count 10^6 bits to the Mbit."""
+    if not abs(size - rate_mb_s * time_us) <= 0.06 * size + 0.01 * rate_mb_s + rate_step * time_us:
+        raise ValueError(size)
+    return size, size, time_us, nan, nan, nan, nan

@@ -1,0 +1,16 @@
+"""Other tools' descriptions of a network. Each module has a `MARK` to know its format by, and `parse`."""
+
+from hoplab.formats.fabrics import anynet, graphml, ibnetdiscover, nvidia_smi, slurm
+from hoplab.formats.fabrics.base import Fabric
+
+__all__ = ["Fabric", "parse"]
+
+FORMATS = (graphml, slurm, ibnetdiscover, nvidia_smi, anynet)
+
+
+def parse(text: str, name: str) -> Fabric | None:
+    """The network in `text`, or None if it is in none of these formats. `name` is for messages."""
+    for module in FORMATS:
+        if module.MARK.search(text):
+            return module.parse(text, name)
+    return None

@@ -1,0 +1,66 @@
+"""A network as plain data, and what its readers share."""
+
+import re
+import warnings
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from hoplab.errors import UsageError
+from hoplab.formats.text import FileWarning
+
+MOST_NODES = 1 << 20  # The largest machines have under 200,000 hosts.
+
+
+@dataclass(frozen=True)
+class Fabric:
+    """Nodes are numbered ranks first, then switches. A channel is one-way, and a repeated one is parallel."""
+
+    format: str
+    ranks: list[str]
+    switches: list[str]
+    channels: list[tuple[int, int]]
+
+
+def numbered(
+    format: str,
+    name: str,
+    ranks: Mapping[Hashable, str],
+    switches: Mapping[Hashable, str],
+    channels: Iterable[tuple[Hashable, Hashable]],
+) -> Fabric:
+    """From nodes under any keys, with their labels. A channel from a node to itself carries nothing."""
+    if not ranks:
+        raise UsageError(f"{name} names no hosts, so there would be no ranks. Give the whole {format} file.")
+    if len(ranks) + len(switches) > MOST_NODES:
+        raise UsageError(f"{name} has more than {MOST_NODES:,} nodes. Give a part of the network.")
+    number = {key: index for index, key in enumerate([*ranks, *switches])}
+    pairs = [(number[source], number[target]) for source, target in channels if source != target]
+    return Fabric(format, list(ranks.values()), list(switches.values()), pairs)
+
+
+def both_ways(links: Iterable[tuple[Hashable, Hashable]]) -> Iterator[tuple[Hashable, Hashable]]:
+    for one, other in links:
+        yield from ((one, other), (other, one))
+
+
+def statements(text: str, mark: re.Pattern[str], name: str) -> Iterator[tuple[int, str]]:
+    """Numbered lines without comments, from the first that bears the format's mark."""
+    begun = False
+    for number, line in enumerate(text.split("\n"), 1):
+        if line := line.partition("#")[0].strip():
+            if begun := begun or bool(mark.match(line)):
+                yield number, line
+            else:
+                warn(f"{name}, line {number}: skipped the title {line!r:.60}.")
+
+
+def natural(label: str) -> list[tuple[str, int, str]]:
+    """A sort key under which n9 comes before n10."""
+    return [(word, len(digits.lstrip("0")), digits.lstrip("0")) for word, digits in _RUNS.findall(label)]
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, FileWarning, stacklevel=2)
+
+
+_RUNS = re.compile(r"(\D*)(\d*)")
