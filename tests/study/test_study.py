@@ -137,7 +137,7 @@ def test_a_toml_file_gives_the_same_study_however_it_was_saved(tmp_path):
         (None, "cannot read"),
         (b"", "no fields"),
         (b"size = 8B", "line 1"),
-        (b"\x89PNG\r\n", "UTF-8"),
+        (b"\x89PNG\r\n", "a picture"),
         (b"opration = 'bcast'", "Did you mean 'operation'"),
         (b"size = 8\nSize = 16", "twice"),
         (b"size = {a = 1}", "cannot read the size"),
