@@ -58,6 +58,8 @@ class Store(NullCache):
     def save_overload(self, signature: Any, result: CompileResult) -> None:
         if result.lifted or result.library.has_dynamic_globals:
             return  # It holds addresses of this process.
+        if isinstance(result.signature.return_type, numba.types.Generator):
+            return  # numba lets other code call a generator only in the process that compiled it.
         path, payload = self.path(signature), serialize.dumps(result._reduce())
         partial = path.with_name(f"{path.name}.{os.getpid()}")
         with contextlib.suppress(OSError):  # A full disk costs the cache, not the run.
