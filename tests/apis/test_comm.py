@@ -3,6 +3,9 @@ import psutil
 import pytest
 
 import hoplab as hl
+from tests.transports import labs
+
+over = labs.over
 
 
 def contribution(rank, count):
@@ -41,10 +44,10 @@ def every_collective(comm, count, shared):
     ("count", "shared"), [(0, True), (1, False), (1001, True), (70_001, True), (70_001, False)]
 )
 @pytest.mark.parametrize("ranks", [1, 2, 3, 4])
-def test_collectives_match_numpy(lab, ranks, count, shared):
+def test_collectives_match_numpy(over, ranks, count, shared):
     one = np.array([contribution(rank, count) for rank in range(ranks)])
     many = np.array([contribution(rank, count * ranks).reshape(ranks, count) for rank in range(ranks)])
-    for rank, results in enumerate(lab.call(every_collective, count, shared, ranks=ranks)):
+    for rank, results in enumerate(over.call(every_collective, count, shared, ranks=ranks)):
         is_root = rank == ranks - 1
         expected = {
             "scatter": many[-1, rank],
@@ -76,8 +79,8 @@ def in_halves(comm):
     return half.rank, total[0, 0], source, got[0, 0], got[1, 0]
 
 
-def test_split_orders_ranks_by_key_and_keeps_their_messages_apart(lab):
-    assert lab.call(in_halves) == [(1, 2, 0, 2, -1), (1, 4, 0, 3, -1), (0, 2, 1, 0, -1), (0, 4, 1, 1, -1)]
+def test_split_orders_ranks_by_key_and_keeps_their_messages_apart(over):
+    assert over.call(in_halves) == [(1, 2, 0, 2, -1), (1, 4, 0, 3, -1), (0, 2, 1, 0, -1), (0, 4, 1, 1, -1)]
 
 
 def mistakes(comm):
@@ -111,8 +114,8 @@ def mistakes(comm):
     return messages
 
 
-def test_a_mistake_is_named_and_the_communicator_goes_on(lab):
-    for expected, message in lab.call(mistakes, ranks=2)[0].items():
+def test_a_mistake_is_named_and_the_communicator_goes_on(over):
+    for expected, message in over.call(mistakes, ranks=2)[0].items():
         assert expected in str(message)
 
 
@@ -127,8 +130,8 @@ def too_long(comm, count):
 
 
 @pytest.mark.parametrize("count", [1, 100_000])
-def test_a_message_never_overruns_its_buffer(lab, count):
-    message, untouched = lab.call(too_long, count, ranks=2)[1]
+def test_a_message_never_overruns_its_buffer(over, count):
+    message, untouched = over.call(too_long, count, ranks=2)[1]
     assert (
         f"rank 0 sent {16 * count} bytes with tag 0, but the array to receive them holds {8 * count}"
         in message
@@ -136,13 +139,13 @@ def test_a_message_never_overruns_its_buffer(lab, count):
     assert untouched
 
 
-def test_ranks_that_disagree_on_a_collective_are_told_so(lab):
+def test_ranks_that_disagree_on_a_collective_are_told_so(over):
     def disagree(comm):
         array = np.zeros(4, np.int64)
         comm.allreduce(array, array, op=("sum", "max")[comm.rank])
 
     with pytest.raises(hl.HoplabError, match="is in another collective"):
-        lab.call(disagree, ranks=2)
+        over.call(disagree, ranks=2)
 
 
 def shared_bytes_kept(comm):
@@ -153,5 +156,5 @@ def shared_bytes_kept(comm):
     return psutil.Process().memory_info().shared - before
 
 
-def test_shared_arrays_are_freed_when_dropped(lab):
-    assert 16 << 20 <= lab.call(shared_bytes_kept, ranks=1)[0] < 64 << 20
+def test_shared_arrays_are_freed_when_dropped(over):
+    assert 16 << 20 <= over.call(shared_bytes_kept, ranks=1)[0] < 64 << 20

@@ -6,10 +6,13 @@ import numpy as np
 import pytest
 
 import hoplab as hl
+from tests.transports import labs
+
+over = labs.over
 
 KIB = 1024
 # Each side of every size at which a message takes another way.
-EDGES = [0, 32, 4 * KIB, 16 * KIB, 128 * KIB, 256 * KIB, 2048 * KIB]
+EDGES = [0, 32, 4 * KIB, 16 * KIB, 64 * KIB, 128 * KIB, 256 * KIB, 512 * KIB, 2048 * KIB]
 SIZES = np.array([size + extra for size in EDGES for extra in (-1, 0, 1) if size + extra >= 0] + [9_000_001])
 GUARD = 64
 
@@ -54,12 +57,12 @@ def pass_round(comm, sizes, shared_out, shared_got, together):
 @pytest.mark.parametrize("shared_out", [True, False])
 @pytest.mark.parametrize("shared_got", [True, False])
 @pytest.mark.parametrize(("ranks", "together"), [(1, True), (2, True), (2, False), (4, True), (3, False)])
-def test_every_size_arrives_whole_and_no_more(lab, ranks, together, shared_out, shared_got):
-    assert lab.call(pass_round, SIZES, shared_out, shared_got, together, ranks=ranks) == [[]] * ranks
+def test_every_size_arrives_whole_and_no_more(over, ranks, together, shared_out, shared_got):
+    assert over.call(pass_round, SIZES, shared_out, shared_got, together, ranks=ranks) == [[]] * ranks
 
 
-def test_a_gibibyte_arrives(lab):
-    assert lab.call(pass_round, np.array([1 << 30]), True, False, False, ranks=2) == [[], []]
+def test_a_gibibyte_arrives(over):
+    assert over.call(pass_round, np.array([1 << 30]), True, False, False, ranks=2) == [[], []]
 
 
 @hl.kernel
@@ -85,9 +88,9 @@ def storm(comm, messages, window):
 
 
 @pytest.mark.parametrize("ranks", [2, 4])
-def test_a_flood_beyond_the_rings_loses_repeats_and_reorders_nothing(lab, ranks):
-    messages = 70_000  # Past the point where sequence numbers wrap.
-    assert lab.call(storm, messages, 1000, ranks=ranks) == [messages * ranks] * ranks
+def test_a_flood_beyond_the_rings_loses_repeats_and_reorders_nothing(over, ranks):
+    messages = 70_000 if over.transport == "shm" else 3000  # Past the point where a ring's numbers wrap.
+    assert over.call(storm, messages, 1000, ranks=ranks) == [messages * ranks] * ranks
 
 
 def out_of_order(comm):
@@ -101,8 +104,8 @@ def out_of_order(comm):
     return tags, got[:, 0].tolist(), int(got[2].sum())
 
 
-def test_tags_pick_messages_out_of_order(lab):
-    assert lab.call(out_of_order, ranks=2)[1] == ([3, 2, 1, 2], [31, 20, 1, 20], 100_000)
+def test_tags_pick_messages_out_of_order(over):
+    assert over.call(out_of_order, ranks=2)[1] == ([3, 2, 1, 2], [31, 20, 1, 20], 100_000)
 
 
 def wait_for_a_sleeper(comm):
@@ -115,8 +118,8 @@ def wait_for_a_sleeper(comm):
     return time.thread_time() - before
 
 
-def test_a_long_wait_sleeps(lab):
-    assert lab.call(wait_for_a_sleeper, ranks=2)[1] < 0.3
+def test_a_long_wait_sleeps(over):
+    assert over.call(wait_for_a_sleeper, ranks=2)[1] < 0.3
 
 
 def leave_messages_behind(comm):
@@ -127,7 +130,7 @@ def leave_messages_behind(comm):
     raise RuntimeError("on purpose")
 
 
-def test_nothing_of_a_failed_call_reaches_the_next(lab):
+def test_nothing_of_a_failed_call_reaches_the_next(over):
     with pytest.raises(hl.HoplabError, match="on purpose"):
-        lab.call(leave_messages_behind, ranks=2)
-    assert lab.call(pass_round, SIZES, False, False, True, ranks=2) == [[], []]
+        over.call(leave_messages_behind, ranks=2)
+    assert over.call(pass_round, SIZES, False, False, True, ranks=2) == [[], []]

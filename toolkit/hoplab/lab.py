@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from hoplab.algorithms.planner import Planner
 from hoplab.cluster.pool import Pool, check_ranks
-from hoplab.errors import HoplabError, UsageError
+from hoplab.errors import HoplabError, UsageError, unknown_name
 from hoplab.kernels.user import Kernel
 from hoplab.kernels.user_pickle import Packer
+from hoplab.transports.registry import TRANSPORTS
 
 if TYPE_CHECKING:
     from hoplab.study.results import Results
@@ -51,14 +52,18 @@ class Lab:
         *args: object,
         timeout: float | None = None,
         ranks: int | None = None,
+        transport: str | None = None,
     ) -> list[Any]:
         """Run `function(comm, *args)` on every rank, and return their results in rank order.
 
         A function under `@kernel` is compiled; any other runs as plain Python. What ranks print is shown
         here. `timeout` is in seconds, and leaves out the time to start engines and to compile.
+        `transport` is by default shm, or hybrid once the ranks span hosts or islands.
         A fault raises KernelError, DeadlockError, StoppedError or ClusterError, and leaves the Lab usable.
         """
         _check_arguments(function, args)
+        if transport not in (None, *TRANSPORTS):
+            raise unknown_name("transport", transport, TRANSPORTS)
         packer = Packer()
         shipment = packer.pack(function, args)
         try:
@@ -66,6 +71,7 @@ class Lab:
                 results = self._pool.run(
                     "hoplab.kernels.user_run:run",
                     shipment,
+                    transport,
                     ranks=self._ranks if ranks is None else ranks,
                     timeout=timeout,
                     on_progress=show,

@@ -183,7 +183,7 @@ def _is_eager(endpoint: Endpoint, peer: Peer, data: int, nbytes: int) -> bool:
     if nbytes <= SINGLE_COPY_BYTES:
         return True
     shared = peer.window_end != 0 and bulk.is_mapped(endpoint.peers.at(endpoint.rank), data, nbytes)
-    return nbytes <= PACKET_BYTES and not shared
+    return (nbytes <= PACKET_BYTES and not shared) or nbytes <= peer.eager_bytes
 
 
 @inner
@@ -203,7 +203,7 @@ def _start_slow_send(
     if not request:
         return FAILED
     request.tag, request.capacity = tag, -1
-    if eager:
+    if eager and nbytes <= PACKET_BYTES:
         outcome = stream(request, route(PROTOCOL, EAGER, context), tag, element)
     else:
         outcome = bulk.offer(request, route(PROTOCOL, OFFERED, context), tag, element)

@@ -31,8 +31,9 @@ _CORE = [__name__, "hoplab.kernels.node", *(api.module for api in APIS.values())
 _CORE_FINGERPRINT = "".join(map(cache.fingerprint, filter(None, map(cache.source_of, _CORE))))
 
 
-def run(node: Any, shipment: Shipment) -> bytes:
+def run(node: Any, shipment: Shipment, transport: str | None = None) -> bytes:
     node.announce(Activity.LOADING)
+    node.use(transport, shipment.api or "comm")
     handle = node.api(shipment.api or "comm")
     node.announce(Activity.COMPILING)
     with _like_the_owner(shipment):

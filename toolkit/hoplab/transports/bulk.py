@@ -41,6 +41,8 @@ class Share(Struct):
 def offer(request: Request, announce: int, tag: int, first: int) -> int:
     """Announce a send with a packet whose payload is an Offer."""
     request.endpoint.control_packets += 1
+    if request.peer.offer:
+        return call(request.peer.offer, request, announce, tag, first)
     return post(request.peer, announce, tag, first, 0, request.address, OFFER_BYTES)
 
 
@@ -144,6 +146,8 @@ def accept(request: Request, offered: Offer) -> int:
     """Take an offered message from `request.peer` into a buffer that is known to be large enough."""
     peer, endpoint = request.peer, request.endpoint
     request.nbytes = nbytes = offered.nbytes
+    if peer.accept:
+        return call(peer.accept, request, offered)
     mapped = is_mapped(peer, offered.data, nbytes)
     if not mapped and not (peer.pid and nbytes >= KERNEL_COPY_BYTES and not request.combine):
         request.moved = 0

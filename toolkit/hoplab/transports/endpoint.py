@@ -55,6 +55,7 @@ class Transport(Struct):
     poll: int
     endpoint: "Endpoint"
     next: "Transport"
+    unsent: int  # Packets that it has taken, but that will leave only if it is polled.
 
 
 class Doorbell(Struct):
@@ -77,6 +78,9 @@ class Peer(Struct):
     pid: int  # Have the kernel copy from and to its private memory.
     share_in: int  # Share the work of copying a message from it: see `bulk.Share`.
     share_out: int
+    eager_bytes: int  # Put a packet this long, beyond PACKET_BYTES.
+    offer: int  # Move long messages its own way: these two stand in for `bulk`'s.
+    accept: int
 
 
 class Offer(Struct):
@@ -147,6 +151,12 @@ class Endpoint(Struct):
     long_waits: int
     naps: int
     yield_after_ns: int
+    # For transports that cannot ring a doorbell. Zero while none is in use.
+    sockets: Transport
+    nap: int  # nap(sockets, nanoseconds) sleeps until a socket is ready, or somebody knocks.
+    knock: int  # knock(sockets, rank) ends that rank's nap.
+    longest_nap_ns: int  # Nothing announces a packet, so look this often.
+    settle: int  # settle(endpoint) returns once no library is using a request's memory.
 
 
 @inner

@@ -20,6 +20,7 @@ class Outgoing(Struct):
     second: int
     data: int
     nbytes: int
+    piece_bytes: int
     request: Request  # Whose memory `data` is. Without one, it is a copy that follows this record.
 
 
@@ -48,7 +49,7 @@ def flush(peer: Peer) -> int:
     endpoint, packets = peer.endpoint, 0
     while peer.backlog:
         out = Outgoing(peer.backlog)
-        nbytes = min(out.nbytes, PACKET_BYTES)
+        nbytes = min(out.nbytes, out.piece_bytes)
         if not _put(peer, out.route, out.tag, out.first, out.second, out.data, nbytes):
             return packets
         packets += 1
@@ -66,13 +67,21 @@ def flush(peer: Peer) -> int:
 
 @routine
 def _queue(
-    peer: Peer, route: int, tag: int, first: int, second: int, data: int, nbytes: int, request: Request
+    peer: Peer,
+    route: int,
+    tag: int,
+    first: int,
+    second: int,
+    data: int,
+    nbytes: int,
+    request: Request,
+    piece_bytes: int,
 ) -> int:
     endpoint = peer.endpoint
     out = Outgoing(allocate(endpoint, _OUTGOING_BYTES + (0 if request else nbytes)))
     if not out:
         return FAILED
-    out.next, out.request = Outgoing(0), request
+    out.next, out.request, out.piece_bytes = Outgoing(0), request, piece_bytes
     out.route, out.tag, out.first, out.second, out.data, out.nbytes = route, tag, first, second, data, nbytes
     if not request:
         out.data = out.at(1).address
@@ -94,7 +103,7 @@ def post(peer: Peer, route: int, tag: int, first: int, second: int, data: int, n
     """Send a packet, or keep a copy until there is room. `data` is free again on return."""
     if try_post(peer, route, tag, first, second, data, nbytes):
         return 0
-    return _queue(peer, route, tag, first, second, data, nbytes, Request(0))
+    return _queue(peer, route, tag, first, second, data, nbytes, Request(0), PACKET_BYTES)
 
 
 @inner
@@ -104,7 +113,14 @@ def stream(request: Request, route: int, tag: int, first: int) -> int:
     if nbytes <= PACKET_BYTES and try_post(peer, route, tag, first, 0, data, nbytes):
         request.state = DONE
         return 0
-    return _queue(peer, route, tag, first, 0, data, nbytes, request)
+    return _queue(peer, route, tag, first, 0, data, nbytes, request, PACKET_BYTES)
+
+
+@inner
+def stream_rest(request: Request, route: int, tag: int, offset: int, piece_bytes: int) -> int:
+    """For transports: `stream` from `offset` on, in packets as long as their own `put` takes."""
+    data, nbytes = request.data + offset, request.nbytes - offset
+    return _queue(request.peer, route, tag, 0, offset, data, nbytes, request, piece_bytes)
 
 
 @inner

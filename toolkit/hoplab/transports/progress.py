@@ -34,15 +34,26 @@ def _stopped() -> int:
 
 
 @inner
-def check_abort(endpoint: Endpoint) -> int:
-    """FAILED once the call must end. For loops that may never wait."""
-    return _stopped() if endpoint.aborted >= endpoint.epoch else 0
-
-
-@inner
 def break_off(endpoint: Endpoint) -> int:
     """End communication after an error that left requests pending: their buffers may not outlive it."""
     endpoint.aborted = max(endpoint.aborted, endpoint.epoch)
+    if endpoint.settle:
+        call(endpoint.settle, endpoint)
+    return FAILED
+
+
+@routine
+def _stop(endpoint: Endpoint) -> int:
+    break_off(endpoint)
+    return _stopped()
+
+
+@inner
+def check_abort(endpoint: Endpoint) -> int:
+    """FAILED once the call must end. For loops that may never wait."""
+    if endpoint.aborted < endpoint.epoch:
+        return 0
+    _stop(endpoint)
     return FAILED
 
 
@@ -50,6 +61,13 @@ def break_off(endpoint: Endpoint) -> int:
 def ring(doorbell: Doorbell) -> None:
     doorbell.asleep = 0
     libc.futex_wake(field_address(doorbell, "asleep"))
+
+
+@routine
+def _rouse(peer: Peer) -> None:
+    ring(peer.doorbell)
+    if peer.endpoint.sockets:
+        call(peer.endpoint.knock, peer.endpoint.sockets, peer.rank)
 
 
 @inner
@@ -62,7 +80,7 @@ def wake(peer: Peer) -> None:
     if peer.endpoint.crowded:
         fence()
     if peer.doorbell.asleep:
-        ring(peer.doorbell)
+        _rouse(peer)
 
 
 @routine
@@ -123,8 +141,11 @@ def _rest(endpoint: Endpoint, turn: int, what: int, first: int, second: int) -> 
         return turn + 1
     endpoint.waiting_first, endpoint.waiting_second = first, second
     endpoint.waiting = what
-    nap_ns = min(FIRST_NAP_NS << min(naps, 16), LONGEST_NAP_NS)
-    libc.futex_wait(field_address(endpoint.doorbell, "asleep"), 1, nap_ns)
+    nap_ns = min(FIRST_NAP_NS << min(naps, 16), endpoint.longest_nap_ns or LONGEST_NAP_NS)
+    if endpoint.sockets:
+        call(endpoint.nap, endpoint.sockets, nap_ns)
+    else:
+        libc.futex_wait(field_address(endpoint.doorbell, "asleep"), 1, nap_ns)
     endpoint.waiting = 0
     endpoint.naps += 1
     return turn + 1

@@ -19,6 +19,8 @@ from hoplab.transports.arena import Arena
 from hoplab.transports.endpoint import MAX_PEERS, Doorbell, Endpoint, Peer
 
 SPARE_AT = 2048  # Two pairs of cache lines that nothing else uses, for timing a line's crossing.
+NOTICE_AT = 3072  # What peers on this host must know of sockets that were opened after the cards were dealt.
+SECRET_AT, SECRET_BYTES = 3584, 32  # Rank 0's serves a Lab that was given none.
 RINGS_AT = 4096
 ARENA_AT = RINGS_AT + MAX_PEERS * rings.RING_BYTES
 LARGEST_ARENA_BYTES = 64 << 30  # Keeps the segments of MAX_PEERS ranks within a 47-bit address space.
@@ -42,36 +44,41 @@ class SharedMemory:
         self._descriptor = os.memfd_create("hoplab")
         arena_bytes = min(psutil.virtual_memory().total, LARGEST_ARENA_BYTES)
         os.ftruncate(self._descriptor, ARENA_AT + arena_bytes + -(ARENA_AT + arena_bytes) % (2 << 20))
-        self._own = Segment(self._descriptor)
+        self.own = Segment(self._descriptor)
+        self.own.memory[SECRET_AT : SECRET_AT + SECRET_BYTES] = os.urandom(SECRET_BYTES)
         self.segments: dict[int, Segment] = {}
-        self.arena = Arena(self._own.memory, self._own.address, ARENA_AT)
+        self.arena = Arena(self.own.memory, self.own.address, ARENA_AT)
         self._readers, self._writers = rings.Side.allocate(MAX_PEERS), rings.Side.allocate(MAX_PEERS)
         self.transport = rings.Rings.allocate(
             poll=pointer_to(rings.poll), endpoint=endpoint, readers=self._readers
         )
-        endpoint.doorbell = Doorbell(self._own.address)
+        endpoint.doorbell = Doorbell(self.own.address)
 
     def card(self) -> dict[str, Any]:
-        return {"pid": os.getpid(), "descriptor": self._descriptor, "address": self._own.address}
+        return {"pid": os.getpid(), "descriptor": self._descriptor, "address": self.own.address}
 
-    def connect(self, peer: Peer, card: dict[str, Any]) -> None:
-        own, itself = self._own, peer.rank == self._endpoint.rank
+    def secret(self) -> bytes:
+        return self.segments[0].memory[SECRET_AT : SECRET_AT + SECRET_BYTES]
+
+    def connect(self, peer: Peer, card: dict[str, Any]) -> dict[str, Any]:
+        """Map a peer's segment. Returns the fields that make `peer` use it."""
+        own, itself = self.own, peer.rank == self._endpoint.rank
         theirs = own if itself else _open(peer.rank, card)
         inbound, outbound = own.ring_from(peer.rank), theirs.ring_from(self._endpoint.rank)
         reader = self._readers.at(len(self.segments)).update(ring=inbound, peer=peer)
         self.segments[peer.rank] = theirs
-        peer.update(
-            put=pointer_to(rings.put),
-            link=self._writers.at(peer.rank).update(ring=outbound),
-            inbound=reader,
-            doorbell=theirs.address,
-            window=card["address"] + ARENA_AT,
-            window_end=card["address"] + len(theirs.memory),
-            window_shift=theirs.address - card["address"],
-            pid=card["pid"] if _kernel_can_copy(card) else 0,
-            share_in=0 if itself else inbound + rings.SHARE_AT,
-            share_out=outbound + rings.SHARE_AT,
-        )
+        peer.doorbell = Doorbell(theirs.address)
+        return {
+            "put": pointer_to(rings.put),
+            "link": self._writers.at(peer.rank).update(ring=outbound),
+            "inbound": reader,
+            "window": card["address"] + ARENA_AT,
+            "window_end": card["address"] + len(theirs.memory),
+            "window_shift": theirs.address - card["address"],
+            "pid": card["pid"] if _kernel_can_copy(card) else 0,
+            "share_in": 0 if itself else inbound + rings.SHARE_AT,
+            "share_out": outbound + rings.SHARE_AT,
+        }
 
     def begin(self, size: int) -> None:
         """Poll only the ranks that take part in a call."""
