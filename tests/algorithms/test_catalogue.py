@@ -1,5 +1,7 @@
 """What every registered algorithm must do."""
 
+import math
+import re
 from dataclasses import astuple
 from itertools import product
 from math import log2
@@ -7,10 +9,13 @@ from math import log2
 import pytest
 
 from hoplab.algorithms import registry
+from hoplab.algorithms.formula import lg
 from hoplab.algorithms.planner import Planner
 from hoplab.schedule.collectives import COLLECTIVES
 from hoplab.schedule.cost import counted_cost
+from hoplab.schedule.order import same_bits
 from hoplab.schedule.verify import verify
+from hoplab.topology import resolve
 from tests.schedule.interpreter import check
 
 every_algorithm = pytest.mark.parametrize(
@@ -28,23 +33,88 @@ def test_is_proved_for_any_rank_count_and_root(operation, name):
 
 @every_algorithm
 def test_plans_agree_with_numpy_without_buffering_or_races(operation, name):
+    direct = bool(registry.build(operation, name, 2).direct.any())
     flags = product((False, True), (False, True))
     for ranks, count, (in_place, fuse) in product((1, 2, 3, 6, 8), (0, 1, 13), list(flags)):
-        check(Planner(), operation, name, ranks, 2 * ranks // 3, count, in_place, fuse=fuse, shared=fuse)
+        check(
+            Planner(),
+            operation,
+            name,
+            ranks,
+            2 * ranks // 3,
+            count,
+            in_place,
+            fuse=fuse,
+            shared=fuse or direct,
+        )
+
+
+def specs(operation, name):
+    return [name, *(f"{name}:{option}=3" for option in registry.get(operation, name).defaults)]
 
 
 @every_algorithm
 def test_formula_is_the_counted_cost_on_powers_of_two(operation, name):
-    for ranks in (1, 2, 4, 16, 64):
-        counted = counted_cost(registry.build(operation, name, ranks), 4096)
-        assert astuple(registry.cost(operation, name, ranks, 4096)) == pytest.approx(astuple(counted))
+    for spec, ranks in product(specs(operation, name), (1, 2, 4, 16, 64)):
+        counted = counted_cost(registry.build(operation, spec, ranks), 3072)
+        assert astuple(registry.cost(operation, spec, ranks, 3072)) == pytest.approx(astuple(counted))
 
 
 @every_algorithm
-def test_formula_has_the_counted_rounds_on_any_rank_count(operation, name):
-    for ranks in (3, 5, 6, 12, 31):
-        counted = counted_cost(registry.build(operation, name, ranks), 4096)
-        assert registry.cost(operation, name, ranks, 4096).rounds == counted.rounds
+def test_formula_is_near_the_counted_cost_on_any_rank_count(operation, name):
+    for spec, ranks in product(specs(operation, name), (3, 5, 6, 12, 31)):
+        schedule, size = registry.build(operation, spec, ranks, root=2), 384 * ranks
+        verify(schedule)
+        counted, formula = counted_cost(schedule, size), registry.cost(operation, spec, ranks, size)
+        lone_leaf = name == "double_binary_tree" and operation != "allreduce" and ranks in (3, 5)
+        assert formula.rounds == counted.rounds + lone_leaf
+        assert (formula.bytes, formula.reduced) == pytest.approx((counted.bytes, counted.reduced), rel=0.3)
+
+
+@every_algorithm
+def test_the_printed_formula_gives_the_modelled_time(operation, name):
+    entry = registry.get(operation, name)
+    text = re.sub(r"Σ\((.*?)\)", r"sum(\1 for side in (8, 8))", entry.cost_text)
+    for sign, code in zip("−·⌊⌈⌋⌉", ("-", "*", "floor(", "ceil(", ")", ")"), strict=True):
+        text = text.replace(sign, code)
+    terms, _, rounds = re.sub(" ([αβγ])", r"*\1", text).partition(", r = ")
+    known = vars(math) | entry.defaults | {"p": 64, "m": 4096, "lg": lg, "α": 1000, "β": 3, "γ": 0.7}
+    cost = registry.cost(operation, name, 64, 4096)
+    printed = eval(terms, known | {"r": eval(rounds or "0", known)})
+    assert printed == pytest.approx(1000 * cost.rounds + 3 * cost.bytes + 0.7 * cost.reduced)
+
+
+def test_there_are_at_least_45_different_patterns():
+    def pattern(operation, name):
+        s = registry.build(operation, name, 16)
+        return operation, *sorted(zip(s.step, s.source, s.target, s.transfer_bytes(4096), strict=True))
+
+    built_in = [
+        (op, name) for op in COLLECTIVES for name in registry.names(op) if registry.get(op, name).built_in
+    ]
+    assert len({pattern(*pair) for pair in built_in}) == len(built_in) >= 45
+
+
+@pytest.mark.parametrize("name", registry.names("allreduce"))
+def test_an_allreduce_declares_truly_whether_all_ranks_get_the_same_bits(name):
+    found = all(same_bits(registry.build("allreduce", name, ranks)) for ranks in (*range(1, 10), 16, 21))
+    assert registry.get("allreduce", name).bitwise is found
+
+
+def test_swing_and_the_grid_stay_near_on_a_torus():
+    def hops(name, spec):
+        schedule = registry.build("allreduce", name, 64)
+        return resolve(spec, 64).distances(schedule.source, schedule.target)
+
+    assert (hops("swing", "ring").max(), hops("rabenseifner", "ring").max()) == (21, 32)
+    assert set(hops("dimension_by_dimension", "torus")) == {1}
+    assert set(hops("dimension_by_dimension:dimensions=3", "torus:4x4x4")) == {1}
+
+
+def test_only_leaders_talk_between_the_nodes_of_a_hierarchy():
+    schedule = registry.build("allreduce", "hierarchical:radix=5", 23)
+    between = schedule.source // 5 != schedule.target // 5
+    assert {*schedule.source[between], *schedule.target[between]} == {0, 5, 10, 15, 20}
 
 
 P, N = 16, 1 << 20  # N is the whole vector; for alltoall, all that one rank sends.
@@ -59,6 +129,8 @@ LG, F = log2(P), (P - 1) / P
         ("scatter", "binomial", N // P, (LG, F * N, 0)),
         ("gather", "binomial", N // P, (LG, F * N, 0)),
         ("allgather", "bruck", N // P, (LG, F * N, 0)),
+        ("allgather", "recursive_doubling", N // P, (LG, F * N, 0)),
+        ("reduce_scatter", "recursive_halving", N, (LG, F * N, F * N)),
         ("allgather", "ring", N // P, (P - 1, F * N, 0)),
         ("alltoall", "pairwise", N // P, (P - 1, F * N, 0)),
         ("alltoall", "bruck", N // P, (LG, N / 2 * LG, 0)),

@@ -1,16 +1,16 @@
 import re
 from pathlib import Path
 
+import hoplab as hl
 from hoplab.algorithms import registry
 from hoplab.schedule.collectives import COLLECTIVES
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "collectives.md").read_text(encoding="utf-8")
 
 
-def test_the_example_registers_a_right_algorithm(monkeypatch):
-    registry.names("allgather")
-    monkeypatch.setitem(registry._ALGORITHMS, "allgather", dict(registry._ALGORITHMS["allgather"]))
-    exec(re.search(r"```python\n(.*?)```", MANUAL, re.DOTALL)[1], {"__name__": "__main__"})
+def test_the_examples_run():
+    for example in re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL):
+        exec(example, {"__name__": "__main__", "hl": hl})
     assert "backwards" in registry.names("allgather")
 
 

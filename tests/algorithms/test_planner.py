@@ -22,10 +22,11 @@ def test_auto_names_what_it_chose():
 def test_auto_always_has_an_answer_that_exists():
     for rule in RULES:
         registry.check(rule.operation, rule.algorithm)
-    for operation, ranks, size, shared in product(
-        COLLECTIVES, (1, 2, 9, 1 << 20), (0, 1 << 30), (False, True)
-    ):
-        assert Planner().choose(operation, ranks, size, shared) in registry.names(operation)
+    settings = ((False, False), (True, False), (True, True))
+    for operation, ranks, size, setting in product(COLLECTIVES, (1, 2, 9, 1 << 20), (0, 1 << 30), settings):
+        spec = Planner().choose(operation, ranks, size, *setting)
+        assert registry.get(operation, spec).bitwise is not False
+        assert setting[0] or not registry.build(operation, spec, 3).direct.any()
 
 
 def test_a_planner_travels_with_its_own_rules():

@@ -7,12 +7,6 @@ from hoplab.errors import UnsupportedError, UsageError
 from tests.schedule.interpreter import check
 
 
-@pytest.fixture(autouse=True)
-def _forget_new_algorithms(monkeypatch):
-    registry.names("bcast")
-    monkeypatch.setitem(registry._ALGORITHMS, "bcast", dict(registry._ALGORITHMS["bcast"]))
-
-
 def define(body, **variables):
     """As a notebook cell would."""
     cell = f'@algorithm("bcast")\ndef mine(plan):\n    "My own."\n    {body}'
@@ -61,6 +55,9 @@ def test_options_reach_the_schedule_and_the_formula():
         ("bcast", "pipeline:4", "Write pipeline:chunks=N"),
         ("bcast", "pipeline:chunks=0", "whole number from 1"),
         ("bcast", "pipeline:chunks=many", "whole number from 1"),
+        ("bcast", "knomial:radix=1", "whole number from 2"),
+        ("bcast", "pipeline:segment=0", "whole number from 1"),
+        ("bcast", "pipeline:segment=1KiB,chunks=2", "Keep one"),
         ("bcast", "linear:chunks=2", "takes no options"),
     ],
 )
@@ -95,3 +92,26 @@ def test_a_schedule_too_large_for_memory_is_refused_but_still_has_a_formula(oper
     with pytest.raises(UnsupportedError, match="of memory"):
         registry.build(operation, name, 1 << 20)
     assert registry.cost(operation, name, 1 << 20, 8).rounds >= 20
+
+
+@pytest.mark.parametrize(
+    ("operation", "spec"),
+    [("bcast", "pipeline"), ("reduce", "double_binary_tree"), ("allreduce", "segmented_ring")],
+)
+def test_a_segment_is_the_length_of_a_streamed_message(operation, spec):
+    sized = registry.sized(operation, f"{spec}:segment=1KiB", 4, 32768)
+    assert registry.build(operation, sized, 4).transfer_bytes(32768)[0] == 1024
+    assert registry.cost(operation, f"{spec}:segment=1KiB", 4, 32768) == registry.cost(
+        operation, sized, 4, 32768
+    )
+    assert check(Planner(), operation, f"{spec}:segment=24", 3, count=50)[0].algorithm == f"{spec}:segment=24"
+
+
+def test_a_sweep_sets_only_the_options_that_an_algorithm_takes_and_leaves_open():
+    def variants(spec):
+        return sorted(set(registry.variants("bcast", spec, [2, 8], [1024, 1000])))
+
+    assert variants("binomial") == ["binomial"]
+    assert variants("knomial") == ["knomial:radix=2", "knomial:radix=8"]
+    assert variants("pipeline") == ["pipeline:segment=1000B", "pipeline:segment=1KiB"]
+    assert variants("chain:radix=3,chunks=2") == ["chain:radix=3,chunks=2"]

@@ -105,7 +105,7 @@ def rabenseifner(plan: Builder) -> None:
 
 @algorithm("allreduce", cost=_halving_cost, bitwise=True)
 def swing(plan: Builder) -> None:
-    """Halve and double with partners 1, 1, 3, 5, 11, … away, left and right in turn. Short paths on a ring."""
+    """Halve and double with partners 1, 1, 3, 5, 11, … away, left and right in turn. Few hops on a ring."""
     q = power_within(plan.size)
     index = np.arange(q)
     side = 1 - 2 * (index % 2)

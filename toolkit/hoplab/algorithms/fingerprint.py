@@ -4,13 +4,14 @@ import hashlib
 import inspect
 import sysconfig
 from collections.abc import Callable, Iterator
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
 import numpy as np
 
-_INSTALLED = (Path(__file__).parents[1], *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
+_INSTALLED = (Path(__file__).parents[1], *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib")))
 
 
 def is_users(module: ModuleType | None) -> bool:
@@ -49,6 +50,8 @@ def _describe(value: Any, seen: set[int]) -> Iterator[str]:
         yield repr(sorted(map(repr, value)))
     elif isinstance(value, np.ndarray):
         yield repr(value.tolist())
+    elif is_dataclass(value) and not isinstance(value, type):
+        yield from _describe([getattr(value, field.name) for field in fields(value)], seen)
     elif isinstance(value, int | float | str | bytes | range | np.generic):
         yield repr(value)
     else:  # Modules, classes and other objects, whose repr may hold an address or a path.

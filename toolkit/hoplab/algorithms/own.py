@@ -1,7 +1,9 @@
 """Users' own algorithms: proved when they are defined, and packed for the engines at every call."""
 
+import inspect
 import io
 import pickle
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,13 +15,15 @@ import cloudpickle
 import numpy as np
 
 from hoplab.algorithms import registry
-from hoplab.algorithms.fingerprint import is_users
+from hoplab.algorithms.fingerprint import code_fingerprint, is_users
 from hoplab.algorithms.registry import Algorithm, Cost, Writer
 from hoplab.errors import ScheduleError, UnsupportedError, UsageError
 from hoplab.schedule import collectives
+from hoplab.schedule.builder import Builder
 from hoplab.schedule.order import same_bits
 from hoplab.schedule.schedule import Schedule
 from hoplab.schedule.verify import verify
+from hoplab.specs import Spec
 
 # Odd, prime, square and power-of-two counts, in a tenth of a second. Any other is proved when it is used.
 TRIAL_RANKS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 16)
@@ -59,6 +63,31 @@ def algorithm(
         return write
 
     return define
+
+
+def adopt(schedule: Schedule, label: str = "schedule") -> str:
+    """Make a finished schedule an algorithm for its own rank count. Its name ends in a hash of it."""
+    verify(schedule)
+
+    def write(_plan: Builder) -> Schedule:
+        """A finished schedule."""
+        return schedule
+
+    name = f"{re.sub('[^a-z0-9]+', '_', label.lower())}_{code_fingerprint(write)[:8]}"
+    bitwise = same_bits(schedule) if schedule.operation == "allreduce" else None
+    registry.add(Algorithm(schedule.operation, name, write, None, {}, bitwise=bitwise))
+    return name
+
+
+def read_algorithm(item: object) -> list[str]:
+    """One of a study's algorithms: a spec, which is checked once the operations are known, or a schedule."""
+    if inspect.isfunction(item):
+        item = item.__name__
+    if isinstance(item, Schedule):
+        return [adopt(item)]
+    if not isinstance(item, str):
+        raise UsageError(f"{item!r} is not an algorithm. Give a name such as 'ring' or 'knomial:radix=4'.")
+    return [str(Spec.parse(item))]
 
 
 def _trials(entry: Algorithm) -> list[Schedule]:

@@ -95,11 +95,11 @@ def butterfly(q: int) -> list[np.ndarray]:
 
 
 class Halving(NamedTuple):
-    """A step of recursive halving: each rank keeps `count` blocks from `kept`, and its partner the others."""
+    """A step of recursive halving: each rank keeps `length` blocks from `kept`, its partner the others."""
 
     partner: np.ndarray
     kept: np.ndarray
-    count: int
+    length: int
 
 
 def halvings(partners: list[np.ndarray]) -> list[Halving]:

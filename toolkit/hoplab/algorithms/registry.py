@@ -27,14 +27,14 @@ RESERVED = ("auto", "all")
 SWEPT = ("radix", "segment")  # The options that are also fields of a study.
 MOST_CHUNKS = 4096  # Planning this many takes about a second a rank.
 
-Writer = TypeVar("Writer", bound=Callable[..., None])
+Writer = TypeVar("Writer", bound=Callable[..., Schedule | None])
 
 
 @dataclass(frozen=True, eq=False)
 class Algorithm:
     operation: str
     name: str
-    write: Callable[..., None]
+    write: Callable[..., Schedule | None]
     formula: Callable[..., Cost] | None
     defaults: dict[str, int]
     streams: Callable[[int, int], float] | None = None
@@ -46,7 +46,8 @@ class Algorithm:
 
     @property
     def built_in(self) -> bool:
-        return (self.write.__module__ or "").startswith(f"{__package__}.")
+        """Written in this folder. A closure made here holds a user's data."""
+        return (self.write.__module__ or "").startswith(f"{__package__}.") and not self.write.__closure__
 
     @property
     def cost_text(self) -> str:
@@ -96,8 +97,16 @@ class Algorithm:
                 f"{MOST_CHUNKS:,} are planned. Take fewer, or a longer segment."
             )
         plan = Builder(self.operation, ranks, root if collectives.get(self.operation).rooted else 0)
-        self.write(plan, **options)
-        return plan.schedule()
+        ready = self.write(plan, **options)
+        if not isinstance(ready, Schedule):
+            return plan.schedule()
+        rooted = plan.collective.rooted
+        if (ready.collective, ready.ranks, ready.root * rooted) != (plan.collective, ranks, plan.root):
+            root_text = f" with root {ready.root}" if rooted else ""
+            raise UnsupportedError(
+                f"{self.name} is only for {ready.operation} on {ready.ranks} ranks{root_text}."
+            )
+        return ready
 
 
 _ALGORITHMS: dict[str, dict[str, Algorithm]] = {operation: {} for operation in collectives.COLLECTIVES}
@@ -142,7 +151,7 @@ def remove(entry: Algorithm) -> None:
     del _ALGORITHMS[entry.operation][entry.name]
 
 
-def _defaults(write: Callable[..., None]) -> dict[str, int]:
+def _defaults(write: Callable[..., Schedule | None]) -> dict[str, int]:
     parameters = list(inspect.signature(write).parameters.values())
     if not parameters or any(type(option.default) is not int for option in parameters[1:]):
         raise UsageError(

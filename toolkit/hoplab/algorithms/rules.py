@@ -42,6 +42,8 @@ _CROWDED = (
 # On shared memory the receivers do the copying side by side, so one sender is no bottleneck, and forwarding
 # only adds copies and waits.
 _ONE_HOST = (
+    # Halving saves two ranks no bytes, only half of the arithmetic, and costs them a second exchange.
+    Rule("allreduce", "recursive_doubling", max_ranks=2, max_bytes=256 * KIB),
     Rule("bcast", "linear", min_ranks=3, max_ranks=16),
     Rule("scatter", "linear"),
     Rule("gather", "linear"),

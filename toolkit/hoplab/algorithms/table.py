@@ -33,20 +33,40 @@ def location() -> Path:
     return Path(os.environ.get("HOPLAB_TUNING") or platformdirs.user_config_path("hoplab") / "tuning.json")
 
 
-def use(rules: Sequence[Rule] | None) -> None:
-    """Put these rules in force in this process. None goes back to the user's file."""
+def use(rules: Sequence[Rule]) -> None:
+    """Put these rules in force in this process."""
     global _chosen
-    _chosen = None if rules is None else tuple(rules)
+    _chosen = tuple(rules)
 
 
 def in_force() -> tuple[Rule, ...]:
-    if _chosen is not None:
-        return _chosen
+    return saved() if _chosen is None else _chosen
+
+
+def saved() -> tuple[Rule, ...]:
     try:
         found = (path := location()).stat()
     except OSError:  # Most users never tune.
         return ()
     return _read_once(path, found.st_ino, found.st_mtime_ns)
+
+
+def merged(new: Sequence[Rule], old: Sequence[Rule]) -> list[Rule]:
+    """The new rules, and the old ones of other operations and rank counts. The nearest count comes first."""
+    retuned = {(rule.operation, rule.min_ranks) for rule in new}
+    kept = [rule for rule in old if (rule.operation, rule.min_ranks) not in retuned]
+    return sorted([*new, *kept], key=lambda rule: (rule.operation, -rule.min_ranks))
+
+
+def forget() -> bool:
+    """Remove the user's file, and say whether there was one."""
+    try:
+        location().unlink()
+    except FileNotFoundError:
+        return False
+    except OSError as error:
+        raise UsageError(f"cannot remove {location()}: {error.strerror}. Remove it yourself.") from None
+    return True
 
 
 @lru_cache(maxsize=1)
@@ -55,7 +75,7 @@ def _read_once(path: Path, *_version: int) -> tuple[Rule, ...]:
 
 
 def read(path: Path) -> tuple[Rule, ...]:
-    remedy = "Write it again with `hoplab tune`, or delete it."
+    remedy = "Correct it, or remove it with `hoplab tune --reset`."
     try:
         with path.open("rb") as file:
             content = json.loads(file.read(LARGEST_FILE_BYTES))

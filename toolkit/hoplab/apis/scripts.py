@@ -52,7 +52,8 @@ class Library:
 
     def __init__(self, station: Station, planner: Planner) -> None:
         self._station, self.planner = station, planner
-        self._scratch, self._scratch_memory = Scratch.allocate(), None
+        self._scratch = Scratch.allocate()
+        self._scratch_memory: object = None
         self._cached: dict[int, list[Prepared]] = {}
         station.for_this_call[Library] = self
 
@@ -80,8 +81,12 @@ class Library:
         shared = all(group.endpoint.peers.at(rank).window_end for rank in members)
         fuse = bool(group.channel.post_reduce)
         where = (group.size, group.rank, root)
-        setting = (in_place, fuse, shared, topology, shared and bool(group.endpoint.crowded), counts)
-        plan = self.planner(PlanRequest(operation, algorithm, *where, count, dtype.itemsize, *setting))
+        flags, crowded = (in_place, fuse, shared), shared and bool(group.endpoint.crowded)
+        plan = self.planner(
+            PlanRequest(
+                operation, algorithm, *where, count, dtype.itemsize, *flags, topology, crowded, counts
+            )
+        )
         self._reserve_scratch(plan.scratch_bytes)
         instructions, tickets = _for_the_world(plan.instructions, members), np.zeros(plan.slots + 1, np.int64)
         name = plan.algorithm.replace("{", "{{").replace("}", "}}")

@@ -1,7 +1,7 @@
 """`hoplab list`: the names that a study can use."""
 
-from collections.abc import Callable
-from inspect import getdoc
+from collections.abc import Callable, Iterator
+from inspect import getdoc, getsource
 from typing import Annotated
 
 import typer
@@ -10,29 +10,32 @@ from hoplab import topology
 from hoplab.algorithms import registry as algorithms
 from hoplab.apis.registry import APIS
 from hoplab.cli.tables import aligned
-from hoplab.errors import unknown_name
+from hoplab.errors import UsageError, unknown_name
 from hoplab.kernels.cases import OPERATIONS
 from hoplab.predict import networks
+from hoplab.schedule.collectives import COLLECTIVES
 from hoplab.specs import Spec
 
 Rows = list[tuple[str, ...]]
 
 
+LEGEND = """\
+p ranks and m bytes; α a message, β a byte sent, γ a byte reduced. lg is ⌈log₂⌉, log(p, radix) is to that
+base, and Σ is over a grid's sides. A formula is shown as it is for a power of two, or of its radix.
+"""
+BITS = {True: " Same bits on all ranks.", False: " Ranks' last bits may differ.", None: ""}
+
+
+def _described(operation: str) -> Iterator[tuple[str, str, str]]:
+    """Each algorithm with its defaults, its idea and its cost."""
+    for name in algorithms.names(operation):
+        entry = algorithms.get(operation, name)
+        spec = Spec(name, "", {key: str(value) for key, value in entry.defaults.items()})
+        yield str(spec), entry.summary + BITS[entry.bitwise], f"Cost: {entry.cost_text}"
+
+
 def _algorithms() -> Rows:
-    entries = [
-        algorithms.get(operation, name)
-        for operation, traits in OPERATIONS.items()
-        if traits.collective
-        for name in algorithms.names(operation)
-    ]
-    return [
-        (
-            entry.operation,
-            str(Spec(entry.name, "", {k: str(v) for k, v in entry.defaults.items()})),
-            entry.summary,
-        )
-        for entry in entries
-    ]
+    return [(op, spec, f"{summary} {cost}") for op in COLLECTIVES for spec, summary, cost in _described(op)]
 
 
 KINDS: dict[str, Callable[[], Rows]] = {
@@ -45,13 +48,27 @@ KINDS: dict[str, Callable[[], Rows]] = {
 
 
 def command(
-    kind: Annotated[str | None, typer.Argument(metavar="KIND", help=f"One of: {', '.join(KINDS)}.")] = None,
+    kind: Annotated[
+        str | None, typer.Argument(metavar="KIND", help=f"A collective, or one of: {', '.join(KINDS)}.")
+    ] = None,
+    name: Annotated[
+        str | None, typer.Argument(metavar="NAME", help="One of a collective's algorithms.")
+    ] = None,
 ) -> None:
-    """List the operations, APIs, algorithms, topologies and networks."""
+    """List the operations, APIs, algorithms, topologies and networks, or show one algorithm's code."""
+    kind = kind and kind.lower()
     if kind is None:
         sections = (f"{name}:\n{aligned(('', *row) for row in rows())}" for name, rows in KINDS.items())
         print(*sections, sep="\n", end="")
-    elif kind.lower() in KINDS:
-        print(aligned(KINDS[kind.lower()]()), end="")
+    elif kind in COLLECTIVES and name:
+        print(getsource(algorithms.get(kind, name).write), end="")
+    elif kind in COLLECTIVES:
+        print(*("\n    ".join(lines) for lines in _described(kind)), "", LEGEND, sep="\n", end="")
+    elif kind not in KINDS:
+        raise unknown_name("list", kind, [*KINDS, *COLLECTIVES])
+    elif name:
+        raise UsageError(
+            f"only an algorithm can be shown. Write `hoplab list bcast binomial`, or leave out {name}."
+        )
     else:
-        raise unknown_name("list", kind, KINDS)
+        print(aligned(KINDS[kind]()), end="")
