@@ -1,15 +1,19 @@
 """A results table as text: for people, or as CSV."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from hoplab.study.fields import FIELDS
+from hoplab.kernels.cases import OPERATIONS
+from hoplab.study.fields import FIELDS, PREDICTED
 from hoplab.units import format_size, format_time
 
 if TYPE_CHECKING:
     import pandas as pd
 
+NAMES = ("source", "run", "benchmark", *FIELDS, "mood")
 FIGURES = ("ranks", "size", "time", "95% interval", "MB/s")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")  # A terminal would obey these.
 NOTES = {
     "oversubscribed": "more ranks than cores, so the time includes waiting for a core",
     "disturbed": "other load or changes of mood left too few clean batches",
@@ -33,13 +37,15 @@ def aligned(rows: Iterable[Sequence[str]], right: Iterable[int] = ()) -> str:
 
 def readable(table: "pd.DataFrame") -> str:
     """What all rows share as a heading, then the rest, with the things compared next to each other."""
+    if table.empty:
+        return "There are no points.\n"
     ordered = table.sort_values(["operation", "ranks", "size_bytes"], kind="stable")
     rows = [_cells(row) for row in ordered.astype(object).where(ordered.notna(), None).to_dict("records")]
     timed = [row for row in rows if row["time"]] or rows
     heading, columns = [], []
     for name in rows[0]:
         values = {row[name] for row in rows} - {""}
-        if len(values) == 1 and name in (*FIELDS, "mood") and all(row[name] for row in timed):
+        if len(values) == 1 and name in NAMES and all(row[name] for row in timed):
             heading.append(f"{name} {values.pop()}")
         elif values:
             columns.append(name)
@@ -54,21 +60,20 @@ def readable(table: "pd.DataFrame") -> str:
 
 
 def _cells(row: dict[Any, Any]) -> dict[str, str]:
-    row["size"] = (
-        format_size(row["size_bytes"]) if FIELDS["size"].applies(row["operation"], row["origin"]) else None
-    )
-    if row["auto"] and row["algorithm"] != "auto":
+    sized = row["operation"] not in OPERATIONS or OPERATIONS[row["operation"]].sized
+    row["size"] = format_size(row["size_bytes"]) if sized and row["size_bytes"] is not None else None
+    if row["auto"] and row["algorithm"] not in (None, "auto"):
         row["algorithm"] += " (auto)"
-    cells = {name: row[name] for name in (*FIELDS, "mood")} | dict.fromkeys(FIGURES[2:])
+    cells = {name: row.get(name) for name in NAMES} | dict.fromkeys(FIGURES[2:])
     notes = [row["status"]]
     if row["status"] == "ok":
-        cells["time"] = format_time(row["time_us"])
-        if row["origin"] == "measured":
+        cells["time"] = row["time_us"] and format_time(row["time_us"])
+        if row["origin"] not in PREDICTED and row["ci_low_us"] and row["ci_high_us"]:
             cells["95% interval"] = f"{format_time(row['ci_low_us'])} to {format_time(row['ci_high_us'])}"
         if rate := row["bandwidth_mb_s"]:
             cells["MB/s"] = f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
         row["unverified"] = row["origin"] == "simulated" and row["algorithm"] and not row["verified"]
         notes = [note for note in NOTES if row[note]]
-    return {name: "" if cell is None else str(cell) for name, cell in cells.items()} | {
+    return {name: "" if cell is None else _CONTROL.sub(" ", str(cell)) for name, cell in cells.items()} | {
         "notes": ", ".join(notes)
     }

@@ -84,9 +84,8 @@ class Drawing:
         return True
 
     def _write_text(self) -> None:
-        # A zero-width space keeps Bokeh from reading dollars and brackets in a user's names as TeX.
-        self._title.text = self.chart.title.replace("$$", "$\u200b$").replace("\\", "\\\u200b")
-        self._notes.text = "\n".join(self.chart.notes)
+        self._title.text = _no_tex(self.chart.title)
+        self._notes.text = _no_tex("\n".join(self.chart.notes))
 
     def _curves(self, x: Quantity) -> figure:
         root = themed_figure(
@@ -173,6 +172,11 @@ class Drawing:
             caption.glyph.update(text_font={"value": FONT}, text_font_size="12px", text_color=RULE_COLOUR)
             self.renderers[series.label] = [bars]
         return root
+
+
+def _no_tex(text: str) -> str:
+    """A zero-width space keeps Bokeh from reading dollars and brackets in a user's names as TeX."""
+    return text.replace("$", "$\u200b").replace("\\", "\\\u200b")
 
 
 def _structure(chart: Chart) -> object:

@@ -40,9 +40,13 @@ def read(
     """
     given = {"ranks": ranks, "operation": operation, "api": api, "network": network}
     files = listed_files(paths)
-    results = merge([read_content(read_bytes(path), name, **given) for name, path in files.items()])
+    parts = [read_content(read_bytes(path), name, **given) for name, path in files.items()]
+    return warn_of(merge(parts, list(files)))
+
+
+def warn_of(results: Results) -> Results:
     for warning in results.warnings:
-        warnings.warn(warning, FileWarning, stacklevel=2)
+        warnings.warn(warning, FileWarning, stacklevel=3)
     return results
 
 

@@ -12,7 +12,7 @@ from hoplab.study.columns import column, stacked
 from hoplab.study.results import Results
 
 
-def merge(parts: Sequence[Results], names: Sequence[str] | None = None) -> Results:
+def merge(parts: Sequence[Results], names: Sequence[str | None] | None = None) -> Results:
     """`names` go to the column `source`, of the table and of the samples."""
     if len(parts) == 1:
         return parts[0]

@@ -13,7 +13,7 @@ from hoplab.formats.output import as_csv, write_file
 from hoplab.formats.text import FilePath
 from hoplab.study.columns import SAMPLE_COLUMNS, as_table
 from hoplab.study.point import Point, Row
-from hoplab.study.study import Study
+from hoplab.study.study import LAB_RANKS, Study
 
 if TYPE_CHECKING:
     from bokeh.plotting import figure
@@ -36,12 +36,13 @@ class Record:
     fields: Mapping[str, Any] | None = None  # What the study was given.
     machine: Mapping[str, Any] = field(default_factory=dict)
     started: str = ""  # ISO 8601, in UTC.
+    lab_ranks: int = LAB_RANKS  # What measured points took, if the study names no ranks.
 
     def study(self) -> Study | None:
         """None too if it names what this process lacks, such as an algorithm from somebody's notebook."""
         try:
             return None if self.fields is None else Study(**self.fields)
-        except HoplabError:
+        except (HoplabError, TypeError):
             return None
 
 
@@ -59,7 +60,9 @@ class Results:
         warnings: Sequence[str] = (),
     ) -> None:
         self.study, self.machine, self.warnings = study, machine, tuple(warnings)
-        self.records = (Record("", study and study.given, machine),) if records is None else tuple(records)
+        self.records = (
+            (Record("", study.given if study else None, machine),) if records is None else tuple(records)
+        )
         self._rows, self._samples = rows, samples
 
     @cached_property

@@ -6,18 +6,22 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from os import PathLike
 from time import monotonic
 from typing import TYPE_CHECKING, Literal
 
 from hoplab.errors import StoppedError, UsageError
+from hoplab.formats.text import FilePath
 from hoplab.study import machine
 from hoplab.study.columns import COLUMNS
 from hoplab.study.job import Job, Pace
+from hoplab.study.journal import Journal
 from hoplab.study.measured import Measurer
-from hoplab.study.point import Row
+from hoplab.study.point import Point, Row
 from hoplab.study.predicted import Predictor
 from hoplab.study.progress import Progress, progress_bar
-from hoplab.study.results import Outcome, Results
+from hoplab.study.results import Outcome, Record, Results
 from hoplab.study.study import LAB_RANKS, Study
 
 if TYPE_CHECKING:
@@ -40,20 +44,34 @@ class _Watcher:
 class Run:
     """Starts at once. Finished points stay in `results`, however the run ends.
 
-    `ranks` is the Lab's size, which measured points take when the study names none.
+    `ranks` is the Lab's size, which measured points take when the study names none. With `save`, a point
+    counts as finished only once it is in that file, and those that the file already has are `resumed`.
     """
 
-    def __init__(self, study: Study, pool: "Pool", planner: "Planner", ranks: int = LAB_RANKS) -> None:
+    def __init__(
+        self,
+        study: Study,
+        pool: "Pool",
+        planner: "Planner",
+        ranks: int = LAB_RANKS,
+        save: FilePath | Journal | None = None,
+    ) -> None:
         if not isinstance(study, Study):
             raise UsageError(f"cannot run {study!r}. Give a Study, such as hl.Study(operation='bcast').")
+        if not isinstance(save, str | PathLike | Journal | None):
+            raise UsageError(f"cannot save to {save!r}. Give a file's name, such as save='runs.db'.")
         self.study = study
+        self.resumed = 0
+        self._journal = Journal(save) if isinstance(save, str | PathLike) else save
         self._points = study.points(ranks)
         self.state: State = "running"
         self.error: BaseException | None = None
         self.progress = Progress("Starting", 0, len(self._points))
         self._pool, self._planner = pool, planner
-        self._machine = machine.describe()
+        started = datetime.now(UTC).isoformat(timespec="seconds")
+        self._record = Record("", study.given, machine.describe(), started, ranks)
         self._outcomes: list[Outcome] = []
+        self._unsaved: list[Outcome] = []  # Quick points are written together: each write waits for the disk.
         self._watchers: list[_Watcher] = []
         self._job_message, self._told_at = "", 0.0
         self._lock = threading.Lock()  # Makes a new watcher come either before the run's end or after it.
@@ -65,7 +83,7 @@ class Run:
         """The points finished so far."""
         finished = {id(outcome.point): outcome for outcome in self._outcomes[:]}
         ordered = [finished[id(point)] for point in self._points if id(point) in finished]
-        return Results(self.study, self._machine, ordered)
+        return Results(self.study, self._record.machine, ordered, records=[self._record])
 
     def stop(self) -> None:
         """Ask the run to end, and return at once."""
@@ -121,6 +139,10 @@ class Run:
                     if self.progress != shown:
                         show(shown := self.progress)
                     if ended or monotonic() >= deadline:
+                        if self.resumed:
+                            print(
+                                f"hoplab: {self.resumed:,} of the points were saved already.", file=sys.stderr
+                            )
                         return ended
             except KeyboardInterrupt:
                 show(replace(self.progress, message="Stopped", seconds_left=None))
@@ -129,11 +151,16 @@ class Run:
     def _run(self) -> None:
         state: State = "done"
         try:
-            self._do(self._jobs())
+            try:
+                self._do(self._jobs(self._resume()))
+            finally:
+                self._publish()
         except StoppedError as error:
             state = "stopped" if self._stop.is_set() else self._fail(error)
         except BaseException as error:  # Whatever it is, those who wait must hear of it.
             state = self._fail(error)
+        if self._journal:
+            self._journal.end(state)
         self.progress = replace(self.progress, message=state.capitalize(), seconds_left=None)
         with self._lock:
             self.state = state
@@ -148,10 +175,28 @@ class Run:
         self.error = error
         return "failed"
 
-    def _jobs(self) -> list[Job]:
+    def _resume(self) -> list[Point]:
+        """The points that are left to do."""
+        self._outcomes += self._journal.begin(self._points, self._record) if self._journal else []
+        self.resumed = len(self._outcomes)
+        self.progress = replace(self.progress, done=self.resumed)
+        finished = {id(outcome.point) for outcome in self._outcomes}
+        return [point for point in self._points if id(point) not in finished]
+
+    def _publish(self) -> None:
+        """To the file first. If that fails, the points are still in the results."""
+        outcomes, self._unsaved = self._unsaved, []
+        try:
+            if self._journal and outcomes:
+                self._journal.add(outcomes)
+        finally:
+            self._outcomes += outcomes
+            self.progress = replace(self.progress, done=len(self._outcomes))
+
+    def _jobs(self, points: list[Point]) -> list[Job]:
         """Predictions come first, since they need not wait for engines."""
-        measured = [point for point in self._points if point["origin"] == "measured"]
-        predicted = [point for point in self._points if point["origin"] != "measured"]
+        measured = [point for point in points if point["origin"] == "measured"]
+        predicted = [point for point in points if point["origin"] != "measured"]
         predictor, measurer = (
             Predictor(self._planner, self._stop),
             Measurer(self._pool, self._stop, self._announce),
@@ -168,9 +213,12 @@ class Run:
             if job.engines or monotonic() - self._told_at >= TICK_S:
                 self._tell_all()
             started = monotonic()
-            self._outcomes += job.work() if job.engines else self._abandonable(job)
+            outcomes = job.work() if job.engines else self._abandonable(job)
+            self._unsaved += outcomes
             seconds_left = pace.seconds_left_after(job, monotonic() - started)
-            self.progress = replace(self.progress, done=len(self._outcomes), seconds_left=seconds_left)
+            self.progress = replace(self.progress, seconds_left=seconds_left)
+            if job.engines or not self._journal:
+                self._publish()
 
     def _abandonable(self, job: Job) -> list[Outcome]:
         """Stop cannot interrupt a compilation or a NumPy call, but it need not wait for one."""
@@ -200,6 +248,7 @@ class Run:
             self._tell_all()
 
     def _tell_all(self) -> None:
+        self._publish()
         for watcher in self._watchers[:]:
             self._tell(watcher)
         self._told_at = monotonic()

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hoplab.errors import UsageError, unknown_name
+from hoplab.topology import is_networkx
 from hoplab.units import parse_sizes
 
 Reader = Callable[[Any], list[Any]]  # From one item as it was given to the values that it stands for.
@@ -32,7 +33,7 @@ def items(given: object) -> list[Any]:
         raise UsageError(f"{given} has more than {MOST_POINTS:,} values. Choose fewer.")
     if isinstance(given, set | frozenset):
         return items(sorted(given, key=lambda item: (len(str(item)), str(item))))
-    if isinstance(given, Iterable) and not isinstance(given, bytes | Mapping):
+    if isinstance(given, Iterable) and not isinstance(given, bytes | Mapping) and not is_networkx(given):
         return [item for member in given for item in items(member)]
     return [given]
 

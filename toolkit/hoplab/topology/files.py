@@ -3,7 +3,7 @@
 from functools import lru_cache
 from pathlib import Path
 
-from hoplab.formats import edges
+from hoplab.formats import edges, fabrics
 from hoplab.formats.text import decode, read_bytes
 from hoplab.topology.graph import Graph
 
@@ -15,4 +15,6 @@ def read(path: str | Path) -> Graph:
 @lru_cache(maxsize=8)  # Every point of a study asks again. By content, so that an edited file is read anew.
 def _parse(data: bytes, name: str) -> Graph:
     text = decode(data, name)
+    if fabric := fabrics.parse(text, name):
+        return Graph(name, len(fabric.ranks), len(fabric.switches), fabric.channels)
     return Graph(name, *edges.parse(text, name))

@@ -105,7 +105,8 @@ def _body(sheet: Sheet, header: Line, rows: list[Line], warn: Callable[[str], No
     if width > MOST_COLUMNS or width * len(rows) > MOST_CELLS:
         raise UsageError(f"{sheet.name} has over {MOST_COLUMNS:,} columns or {MOST_CELLS:,} cells. Split it.")
     needed = max(i for i, title in enumerate(header.cells) if _meaning(title)[0] in QUANTITIES) + 1
-    body, skipped = [], []
+    body: list[Line] = []
+    skipped: list[Line] = []
     for row in rows:
         if row.cells == header.cells or (row.cells[0].startswith("#") and not any(map(is_number, row.cells))):
             continue
