@@ -116,6 +116,7 @@ def test_a_direct_algorithm_reads_shared_arrays_in_place_and_copies_private_ones
 
 def test_a_second_call_plans_and_allocates_nothing(lab):
     def calls(comm):
+        import gc
         import tracemalloc
 
         from hoplab.apis.scripts import Library
@@ -127,6 +128,7 @@ def test_a_second_call_plans_and_allocates_nothing(lab):
         tracemalloc.start()
         for call in range(len(held)):
             run_raw(comm, "allreduce", data, data)
+            gc.collect(0)
             held[call] = tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()
         return len(requests), np.median(np.diff(held))

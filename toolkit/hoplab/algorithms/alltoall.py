@@ -62,3 +62,13 @@ def dimension_by_dimension(plan: Builder, dimensions: int = 2) -> None:
             partner = along(rank, side, stride, shift)
             target = (partner % (side * stride))[:, None] + ahead * side * stride
             plan.step().send(rank, partner, block=plan.pair(owner, target))
+
+
+@algorithm("alltoall", cost=lambda p, m: Cost(rounds=2 * (p - 1), bytes=2 * (p - 1) * (p - 1) * m))
+def gather_scatter(plan: Builder) -> None:
+    """One rank collects all blocks and deals them out. Few wake-ups, for ranks that share cores."""
+    rank, p = plan.ranks, plan.size
+    plan.expect(p * p)
+    others = (rank[:, None] + rank[1:]) % p
+    plan.step().send(rank, 0, block=plan.pair(rank[:, None], others))
+    plan.step().send(0, rank, block=plan.pair(others, rank[:, None]))

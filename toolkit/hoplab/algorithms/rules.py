@@ -32,11 +32,14 @@ class Rule(NamedTuple):
 _CROWDED = (
     Rule("barrier", "linear"),
     Rule("bcast", "linear"),
-    Rule("allgather", "gather_bcast", max_bytes=1 * KIB),
+    Rule("allgather", "gather_bcast", min_ranks=4, max_bytes=16 * KIB),
     Rule("allgather", "linear"),
+    Rule("alltoall", "gather_scatter", min_ranks=4, max_bytes=256),
     Rule("alltoall", "linear"),
-    Rule("reduce", "linear"),
-    Rule("allreduce", "linear"),
+    Rule("reduce", "linear", max_bytes=4 * KIB),
+    Rule("reduce", "binomial"),
+    Rule("allreduce", "linear", max_bytes=4 * KIB),
+    Rule("allreduce", "reduce_bcast"),
 )
 
 # On shared memory the receivers do the copying side by side, so one sender is no bottleneck, and forwarding

@@ -32,7 +32,7 @@ def delays_ns(ranks: int, skew: str | None, seed: int | None) -> np.ndarray:
 
 
 def skewed(program: Program, skew: str | None, seed: int | None) -> Program:
-    """The program, with a computation that all else waits for at the start of each late rank."""
+    """A schedule's program, with a computation that all else waits for at the start of each late rank."""
     delays = delays_ns(program.ranks, skew, seed)
     if not delays.any():
         return program

@@ -11,6 +11,7 @@ from hoplab.schedule.schedule import Schedule
 # When both of two successive steps give a rank more operations than this, they meet in one empty
 # computation, so that dependencies grow with the sum of the two counts and not with their product.
 JOIN_ABOVE = 3
+ANY = -1  # As a RECV's peer or tag: whichever message comes first.
 
 
 class Op(IntEnum):
@@ -44,6 +45,7 @@ class Program:
     path_nodes: np.ndarray  # int32
 
     synchronous: bool = False  # No operation starts until all ranks have completed all earlier steps.
+    start_only: np.ndarray | None = None  # bool, for each of `needs`: it is enough that it has started.
 
     def __len__(self) -> int:
         return len(self.kind)
