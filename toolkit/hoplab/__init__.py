@@ -24,20 +24,27 @@ __all__ = [
     "CommError",
     "Cost",
     "DeadlockError",
+    "FileWarning",
     "HoplabError",
     "KernelError",
     "Lab",
+    "Placement",
     "Results",
     "Run",
     "ScheduleError",
     "StoppedError",
+    "StoreError",
     "Study",
     "UnsupportedError",
     "UsageError",
     "algorithm",
+    "compare",
     "kernel",
-    "Placement",
+    "load",
+    "read",
+    "report",
     "run",
+    "tune",
     "workbench",
 ]
 
@@ -46,28 +53,41 @@ _HOMES = {
     "ANY_SOURCE": "hoplab.apis.status",
     "ANY_TAG": "hoplab.apis.status",
     "Cost": "hoplab.schedule.cost",
+    "FileWarning": "hoplab.formats.text",
     "Lab": "hoplab.lab",
     "Placement": "hoplab.topology.placement",
     "Results": "hoplab.study.results",
     "Run": "hoplab.study.run",
+    "StoreError": "hoplab.study.store",
     "Study": "hoplab.study.study",
     "algorithm": "hoplab.algorithms.own",
+    "compare": "hoplab.study.comparison",
     "kernel": "hoplab.kernels.user",
+    "load": "hoplab.study.store",
+    "read": "hoplab.study.importing",
+    "report": "hoplab.dashboard.report",
     "run": "hoplab.lab",
+    "tune": "hoplab.study.tuning",
     "workbench": "hoplab.dashboard.workbench",
 }
 
 if TYPE_CHECKING:
     from hoplab.algorithms.own import algorithm
     from hoplab.apis.status import ANY_SOURCE, ANY_TAG
+    from hoplab.dashboard.report import report
     from hoplab.dashboard.workbench import workbench
+    from hoplab.formats.text import FileWarning
     from hoplab.kernels.user import kernel
-    from hoplab.topology.placement import Placement
     from hoplab.lab import Lab, run
     from hoplab.schedule.cost import Cost
+    from hoplab.study.comparison import compare
+    from hoplab.study.importing import read
     from hoplab.study.results import Results
     from hoplab.study.run import Run
+    from hoplab.study.store import StoreError, load
     from hoplab.study.study import Study
+    from hoplab.study.tuning import tune
+    from hoplab.topology.placement import Placement
 else:  # Hidden from type checkers, which would otherwise accept any misspelt name.
 
     def __getattr__(name: str) -> Any:

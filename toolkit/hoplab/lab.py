@@ -14,6 +14,8 @@ from hoplab.kernels.user_pickle import Packer
 from hoplab.transports.registry import TRANSPORTS
 
 if TYPE_CHECKING:
+    from hoplab.formats.text import FilePath
+    from hoplab.study.journal import Journal
     from hoplab.study.results import Results
     from hoplab.study.run import Run
     from hoplab.study.study import Study
@@ -36,15 +38,18 @@ class Lab:
         """How many ranks a call or a measured point gets, unless it names its own number."""
         return self._ranks
 
-    def start(self, study: "Study") -> "Run":
+    def start(self, study: "Study", *, save: "FilePath | Journal | None" = None) -> "Run":
         """Begin a study in the background, and return the handle to watch, stop or wait for it."""
         from hoplab.study.run import Run  # With pandas, which a Lab that only calls kernels can spare.
 
-        return Run(study, self._pool, self._planner, self._ranks)
+        return Run(study, self._pool, self._planner, self._ranks, save)
 
-    def run(self, study: "Study", *, progress: bool = True) -> "Results":
-        """Run a study to its end, showing a progress bar. Ctrl-C stops it and keeps the finished points."""
-        return self.start(study).wait(progress=progress)
+    def run(self, study: "Study", *, save: "FilePath | None" = None, progress: bool = True) -> "Results":
+        """Run a study to its end, showing a progress bar. Ctrl-C stops it and keeps the finished points.
+
+        With `save`, each point goes to that file as it finishes, and those already there are not done again.
+        """
+        return self.start(study, save=save).wait(progress=progress)
 
     def call(
         self,
@@ -101,11 +106,11 @@ class Lab:
         return f"<Lab of {self._ranks} rank{'s' * (self._ranks != 1)}; engines up: {self._pool.ranks}>"
 
 
-def run(study: "Study", *, progress: bool = True) -> "Results":
+def run(study: "Study", *, save: "FilePath | None" = None, progress: bool = True) -> "Results":
     """Run a study on a Lab of its own, whose engines start only if a point is measured."""
     lab = Lab()
     try:
-        return lab.run(study, progress=progress)
+        return lab.run(study, save=save, progress=progress)
     finally:
         lab.close()
 

@@ -2,13 +2,14 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
 from hoplab import __version__
-from hoplab.cli import lab, listing, run, topology
+from hoplab.cli import importing, lab, listing, report, run, topology, tune
 from hoplab.errors import HoplabError, UsageError
 
 FAULT, MISTAKE, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141  # The last two as shells report those signals.
@@ -17,6 +18,9 @@ app = typer.Typer(add_completion=False, rich_markup_mode=None)
 app.command("lab", context_settings={"ignore_unknown_options": True})(lab.command)
 app.command("run")(run.command)
 app.command("topology")(topology.command)
+app.command("import")(importing.command)
+app.command("report")(report.command)
+app.command("tune")(tune.command)
 app.command("list")(listing.command)
 
 
@@ -34,7 +38,9 @@ def _top(
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     try:
-        status = typer.main.get_command(app).main(arguments, prog_name="hoplab", standalone_mode=False)
+        with warnings.catch_warnings():
+            warnings.showwarning = _warn
+            status = typer.main.get_command(app).main(arguments, prog_name="hoplab", standalone_mode=False)
         sys.stdout.flush()
         return status or 0
     except typer.TyperException as error:
@@ -50,6 +56,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # As after `| head`. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return PIPE_CLOSED
+
+
+def _warn(message: Warning | str, *_: object, **__: object) -> None:
+    print("hoplab:", *str(message).split(), file=sys.stderr)
 
 
 def _complain(message: str) -> int:
