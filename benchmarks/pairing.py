@@ -18,6 +18,7 @@ class Paired:
     times_us: Mapping[str, np.ndarray]
     crossing_ns: float
     rounds: int
+    crossings_ns: Mapping[str, np.ndarray]  # Around each contender's own batches.
 
     @classmethod
     def of(cls, samples: Mapping[str, Samples]) -> "Paired":
@@ -30,7 +31,7 @@ class Paired:
             kept = max((kept & (low >= floor) & (high <= floor * MOOD_RATIO) for floor in low), key=np.sum)
             crossing_ns = float(np.median(crossings[:, kept])) if kept.any() else math.nan
         times_us = {name: np.array(each.time_us)[kept] for name, each in samples.items()}
-        return cls(times_us, crossing_ns, int(kept.sum()))
+        return cls(times_us, crossing_ns, int(kept.sum()), dict(zip(samples, crossings[:, kept], strict=True)))
 
     @property
     def enough(self) -> bool:
@@ -38,6 +39,10 @@ class Paired:
 
     def median_us(self, name: str) -> float:
         return float(np.median(self.times_us[name])) if self.rounds else math.nan
+
+    def crossings(self, name: str) -> float:
+        """The median of `name`'s time in crossings of a cache line; NaN with too few rounds."""
+        return float(np.median(1000 * self.times_us[name] / self.crossings_ns[name])) if self.enough else math.nan
 
     def ratio(self, name: str, peers: Sequence[str]) -> float:
         """The median ratio of `name` to the fastest of `peers`; NaN with too few rounds."""

@@ -1,8 +1,11 @@
-"""What an engine can tell about its own memory."""
+"""What an engine can tell about itself."""
 
 import contextlib
+import sys
 from pathlib import Path
 from typing import Any
+
+from hoplab.apis.registry import APIS
 
 BLOCK_BYTES = 512  # The unit of st_blocks.
 
@@ -10,6 +13,10 @@ BLOCK_BYTES = 512  # The unit of st_blocks.
 def peak_resident_bytes(node: Any) -> int:
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     return int(status["VmHWM"].split()[0]) * 1024
+
+
+def loaded_apis(node: Any) -> list[str]:
+    return [api.name for api in APIS.values() if api.module in sys.modules]
 
 
 def shared_files(node: Any) -> dict[int, int]:

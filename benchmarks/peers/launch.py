@@ -11,6 +11,7 @@ from pathlib import Path
 
 from benchmarks.peers.libraries import MPICH, OPEN_MPI, ROOT, Library, PeerError
 from hoplab.errors import HoplabError
+from hoplab.native.isolation import isolated
 
 START_SECONDS = 60
 END_SECONDS = 5
@@ -34,19 +35,6 @@ C_PEERS = [name for name, peer in PEERS.items() if not peer.in_python]
 
 def versions() -> str:
     return ", ".join(f"{name} {PEERS[name].library.version}" for name in C_PEERS)
-
-
-def isolated(command: list[str]) -> list[str]:
-    """MPI launchers listen on every interface, so give them a network that has only loopback."""
-    unshare = ["unshare", "-n" if os.geteuid() == 0 else "-rn"]
-    return [
-        *unshare,
-        "sh",
-        "-c",
-        'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$@"',
-        "sh",
-        *command,
-    ]
 
 
 @contextlib.contextmanager

@@ -5,8 +5,10 @@ from pathlib import Path
 import pytest
 
 from benchmarks.entry import Entry
-from benchmarks.peers.launch import PEERS, isolated, serving
-from hoplab.kernels.cases import OPERATIONS, Case
+from benchmarks.peers.launch import PEERS, serving
+from benchmarks.peers.protocol import OPERATIONS
+from hoplab.kernels.cases import Case
+from hoplab.native.isolation import can_isolate, isolated
 from tests.kernels.threads import on_nodes
 
 NETWORK = "/proc/self/ns/net"
@@ -14,7 +16,7 @@ NETWORK = "/proc/self/ns/net"
 
 @pytest.fixture(autouse=True)
 def _needs_a_namespace():
-    if not shutil.which("unshare") or subprocess.run(isolated(["true"]), capture_output=True).returncode:
+    if not can_isolate():
         pytest.skip("this user cannot make a network namespace")
 
 
@@ -29,7 +31,7 @@ def test_a_peers_loops_pass_the_same_check_as_ours(name):
     peer = PEERS[name]
     if not (peer.library.installed and shutil.which("cc")):
         pytest.skip(f"{name} is not in .peers/ (make bench installs it), or there is no C compiler")
-    operations = ("pingpong", "allreduce") if peer.in_python else OPERATIONS
+    operations = ("pingpong", "allreduce") if peer.in_python else set(OPERATIONS) - {"memcpy"}
     entries = [Entry(Case(operation, 4096), name) for operation in operations]
     entries.append(Entry(Case("allreduce" if peer.in_python else "reduce_scatter", 13), name))
 

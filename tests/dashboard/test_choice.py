@@ -25,9 +25,9 @@ def test_an_impossible_topology_is_withdrawn_with_its_reason():
     assert "hypercube" in valid(choice.toggled("ranks", 8), "topology")
 
 
-def test_a_baseline_without_collectives_is_offered_only_between_two_ranks():
-    assert "pyzmq" in valid(Choice("pingpong"), "api")
-    assert "pyzmq" not in valid(Choice("bcast"), "api")
+def test_an_operation_that_depends_on_the_api_is_only_measured():
+    choice = replace(Choice(origin=("simulated",)), operation="halo").settled()
+    assert list(choice.origin) == valid(choice, "origin") == ["measured"]
 
 
 def test_the_last_value_of_a_field_stays():

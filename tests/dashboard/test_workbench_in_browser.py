@@ -3,7 +3,7 @@ import re
 from playwright.sync_api import expect
 
 from hoplab import resources
-from hoplab.apis.registry import APIS
+from hoplab.dashboard.presets import FIRST_APIS
 
 
 def test_a_newcomer_runs_stops_and_reloads_the_workbench(open_notebook):
@@ -32,7 +32,7 @@ def test_a_newcomer_runs_stops_and_reloads_the_workbench(open_notebook):
     assert first < len(kept) < notebook.evaluate("len(bench.study.points())")
     assert all(row == ["measured", True] for row in kept)
     notebook.until(lambda: points() == len(kept), "each finished point, once")
-    assert list(notebook.plot(output)) == list(APIS)
+    assert list(notebook.plot(output)) == list(FIRST_APIS)
 
     # The next run starts clean, and what the legend hides is Python's to remember.
     button("Alltoall on topologies").click()

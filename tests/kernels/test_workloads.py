@@ -34,6 +34,32 @@ def test_one_wrong_bit_is_noticed_anywhere(index):
     assert not pattern.fills(buffer)
 
 
+def test_a_lost_increment_fails_the_check():
+    def check(node):
+        made = workload(Case("counter"), node)
+        loop = made.compiled_loop(node)
+
+        def with_a_race(warm, calls):
+            loop(warm, calls)
+            made.first.view(np.int64)[5] += node.rank
+
+        return made.verify(loop), made.verify(with_a_race)
+
+    assert on_nodes(check) == [(True, False)] * 2
+
+
+def test_a_sweep_that_ignores_its_neighbours_fails_the_check():
+    def sweeps_alone(warm, calls):
+        grid = made.first.view(np.float64).reshape(-1, 8)
+        for _ in range(warm + calls):
+            grid[:] = 0.25 * sum(np.roll(grid, step, axis) for axis in (0, 1) for step in (1, -1)) + 1
+
+    made = workload(Case("halo", 64), SimpleNamespace(rank=0, comm=SimpleNamespace(size=2)))
+    assert not made.verify(sweeps_alone)
+    made.ranks = 1  # Where a rank is its own neighbour, that very loop is right.
+    assert made.verify(sweeps_alone)
+
+
 def test_data_depends_on_seed_rank_and_place():
     base = Pattern.random(np.dtype(np.float64), 0, 0)
     others = [Pattern.random(base.table.dtype, *key) for key in ((1, 0), (0, 1))] + [base.starting_at(1024)]

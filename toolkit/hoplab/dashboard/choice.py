@@ -92,7 +92,9 @@ def _objection(choice: Choice, attempt: Callable[[int], object]) -> str:
 
 
 def _origins(choice: Choice) -> list[Option]:
-    return [_option(origin, hint, "") for origin, hint in ORIGINS.items()]
+    only_measured = f"{choice.operation} depends on the API, so it can only be measured."
+    objection = "" if OPERATIONS[choice.operation].predictable else only_measured
+    return [_option(origin, hint, objection * (origin != "measured")) for origin, hint in ORIGINS.items()]
 
 
 def _ranks(choice: Choice) -> list[Option]:
@@ -109,14 +111,8 @@ def _ranks(choice: Choice) -> list[Option]:
 
 
 def _apis(choice: Choice) -> list[Option]:
-    def objection(name: str) -> str:
-        if not choice.applies("api"):
-            return "An API matters only when the origin is measured."
-        if OPERATIONS[choice.operation].collective and APIS[name].baseline:
-            return f"{name} has no collectives."
-        return ""
-
-    return [_option(name, api.summary, objection(name)) for name, api in APIS.items()]
+    objection = "" if choice.applies("api") else "An API matters only when the origin is measured."
+    return [_option(name, api.summary, objection) for name, api in APIS.items()]
 
 
 def _topologies(choice: Choice) -> list[Option]:

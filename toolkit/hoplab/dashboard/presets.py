@@ -6,11 +6,14 @@ from hoplab.apis.registry import APIS
 from hoplab.dashboard.chips import Option
 from hoplab.dashboard.choice import COMPARISON_RANKS, Choice
 
+FIRST_APIS = ("comm", "am", "bip", "pyzmq")  # Each compiles on first use, and a newcomer is waiting.
+
 
 def presets() -> list[Option]:
     """Made anew each time, since a notebook may have added to the registries."""
     return [
-        _preset("APIs on ping-pong", "Which API is fastest between two ranks?", Choice(api=tuple(APIS))),
+        _preset("APIs on ping-pong", "Which API is fastest between two ranks?", Choice(api=FIRST_APIS)),
+        _preset("Every API", "What does each design cost? The APIs tab says why.", Choice(api=tuple(APIS))),
         _preset(
             "Allreduce algorithms",
             "Which algorithm wins at which size?",

@@ -7,7 +7,6 @@ is shown in every API: each rank passes a whole number to the next, and returns 
 import ast
 import importlib
 import inspect
-from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
 
@@ -31,19 +30,16 @@ def features(api: str) -> Features:
     return _module(api).FEATURES
 
 
-def program(api: str) -> Callable[..., int]:
-    return _module(api).shift
-
-
 def listing(api: str) -> str:
-    """The program's source, with its handlers and constants: whatever follows `FEATURES` in its file."""
+    """The program as a user would type it: whatever follows `FEATURES` in its file."""
     source = inspect.getsource(_module(api))
     declared = next(
         node
         for node in ast.parse(source).body
         if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "FEATURES"
     )
-    return "\n".join(source.splitlines()[declared.end_lineno :]).strip()
+    text = "\n".join(source.splitlines()[declared.end_lineno :]).strip()
+    return text.replace("def shift(", f'@hl.kernel(api="{api}")\ndef shift(')
 
 
 def _module(api: str) -> ModuleType:

@@ -1,0 +1,99 @@
+import re
+from dataclasses import astuple
+from html import escape
+
+import pytest
+from playwright.sync_api import expect
+
+import hoplab as hl
+from hoplab.apis import declarations
+from hoplab.apis.registry import APIS
+from hoplab.dashboard.apis.panel import ApiPanel, compare_apis
+from hoplab.dashboard.session import Session
+from hoplab.dashboard.tabs.apis import Apis
+from hoplab.study.results import as_table
+
+
+def made_up(api, size_bytes, **more):
+    time_us = 1 + size_bytes / 1000
+    row = {"operation": "pingpong", "api": api, "ranks": 2, "origin": "measured", "status": "ok"}
+    return row | {"size_bytes": size_bytes, "time_us": time_us, "bandwidth_mb_s": size_bytes / time_us} | more
+
+
+def panel_of(rows, view):
+    panel = ApiPanel()
+    panel.update(as_table(rows))
+    panel.switches.click(view)
+    return panel
+
+
+def text(html):
+    return " ".join(re.sub("<[^>]+>", " ", html).split())
+
+
+def test_the_tab_builds_nothing_until_it_is_opened():
+    tab = Apis(Session())
+    assert tab.panel is None
+    tab.update()
+    assert "Measure some APIs" in tab.panel.view.summary.value
+
+
+def test_curves_grow_in_place_and_leave_out_simulated_rows():
+    rows = [made_up("bip", 2**power) for power in range(3, 24)]
+    panel = panel_of([*rows[:5], made_up(None, 8, origin="simulated")], "Speed")
+    drawings = panel.view.drawings
+    assert "≥" in panel.view.summary.value
+    panel.update(as_table(rows))
+    assert panel.view.drawings is drawings
+    assert [len(drawing.sources["bip"].data["x"]) for drawing in drawings] == [21, 21]
+    assert "bip 1.01 µs at 8 B 1 GB/s at 8 MiB 1000 B" in text(panel.view.summary.value)
+
+
+def test_the_breakdown_shows_one_size_and_tells_its_rows_apart():
+    rows = [
+        made_up("am", size, buffers=buffers, copies=copies, wire_bytes=size + 32)
+        for size in (8, 1024)
+        for buffers, copies in (("shared", 1), ("<b>", 2))
+    ]
+    view = panel_of([*rows, made_up("pyzmq", 1024)], "Counters").view
+    view.sizes.click("1 KiB")
+    shown = view.breakdown.value
+    assert "am · shared buffers 2.02 µs 1 1,056 am · &lt;b&gt; buffers 2.02 µs 2 1,056 pyzmq" in text(shown)
+    assert "--hl-share: 50.0%" in shown and "cannot see into a baseline" in shown
+
+
+def test_the_matrix_holds_whatever_each_api_declares():
+    shown = compare_apis().view.root.value
+    for api in APIS:
+        assert "".join(f"<td>{escape(cell)}</td>" for cell in astuple(declarations.features(api))) in shown
+
+
+def test_only_results_are_compared():
+    with pytest.raises(hl.UsageError, match="DataFrame"):
+        compare_apis(as_table([]))
+
+
+def test_every_view_works_in_a_browser(open_notebook):
+    notebook = open_notebook(
+        "import hoplab as hl\nfrom hoplab.dashboard.choice import Choice\nbench = hl.workbench()\n"
+        "bench._controls.choose(Choice(api=('comm', 'bip'), size=(8, 64)))\nbench"
+    )
+    output = notebook.run_cell(0)
+
+    def click(name, within=output):
+        within.get_by_role("button", name=name, exact=True).click()
+
+    click("APIs")
+    click("Run")
+    expect(output.locator(".hl-numbers tbody tr")).to_have_count(2, timeout=200_000)
+    expect(output.locator(".hl-status")).to_contain_text("Done", timeout=200_000)
+    expect(output.locator(".hl-apis .bk-Figure")).to_have_count(2)
+    click("Counters")
+    expect(output.locator(".hl-bars")).to_contain_text("control messages")
+    click("Programs")
+    click("bip", output.locator(".hl-side").last)
+    expect(output.locator(".hl-code").last).to_contain_text('@hl.kernel(api="bip")')
+    click("Features")
+    expect(output.locator(".hl-matrix tbody tr")).to_have_count(len(APIS))
+    click("Speed")
+    expect(output.locator(".hl-apis .bk-Figure")).to_have_count(2)

@@ -1,0 +1,40 @@
+"""The same small program in two APIs."""
+
+from functools import partial
+
+import pandas as pd
+from ipywidgets import HTML, HBox, VBox
+from pygments import highlight
+from pygments.formatters.html import HtmlFormatter
+from pygments.lexers.python import PythonLexer
+
+from hoplab.apis import declarations
+from hoplab.apis.registry import APIS
+from hoplab.dashboard.apis import markup
+from hoplab.dashboard.chips import Chips, Option
+
+FIRST_PAIR = ("comm", "am")
+TASK = (
+    "Each rank passes a number to the next, and returns the one that it got. To run one, paste it into a "
+    "cell after `import hoplab as hl, numpy as np`, and call `lab.call(shift, 7)`."
+)
+
+
+class Programs:
+    title = "Programs"
+
+    def __init__(self) -> None:
+        self.choosers = [Chips(f"{name} API", partial(self._choose, side)) for side, name in enumerate(("Left", "Right"))]
+        self.listings = [HTML().add_class("hl-listing") for _ in self.choosers]
+        sides = [VBox(pair).add_class("hl-side") for pair in zip(self.choosers, self.listings, strict=True)]
+        self.root = VBox([HBox(sides).add_class("hl-sides"), HTML(markup.remarks(TASK))])
+        for side, api in enumerate(FIRST_PAIR):
+            self._choose(side, api)
+
+    def update(self, table: pd.DataFrame) -> None:
+        """Programs do not depend on results."""
+
+    def _choose(self, side: int, api: str) -> None:
+        options = [Option(one.name, one.name, one.summary) for one in APIS.values() if not one.baseline]
+        self.choosers[side].offer(options, [api])
+        self.listings[side].value = highlight(declarations.listing(api), PythonLexer(), HtmlFormatter(cssclass="hl-code"))
