@@ -31,7 +31,9 @@ class Paired:
             kept = max((kept & (low >= floor) & (high <= floor * MOOD_RATIO) for floor in low), key=np.sum)
             crossing_ns = float(np.median(crossings[:, kept])) if kept.any() else math.nan
         times_us = {name: np.array(each.time_us)[kept] for name, each in samples.items()}
-        return cls(times_us, crossing_ns, int(kept.sum()), dict(zip(samples, crossings[:, kept], strict=True)))
+        return cls(
+            times_us, crossing_ns, int(kept.sum()), dict(zip(samples, crossings[:, kept], strict=True))
+        )
 
     @property
     def enough(self) -> bool:
@@ -42,7 +44,11 @@ class Paired:
 
     def crossings(self, name: str) -> float:
         """The median of `name`'s time in crossings of a cache line; NaN with too few rounds."""
-        return float(np.median(1000 * self.times_us[name] / self.crossings_ns[name])) if self.enough else math.nan
+        return (
+            float(np.median(1000 * self.times_us[name] / self.crossings_ns[name]))
+            if self.enough
+            else math.nan
+        )
 
     def ratio(self, name: str, peers: Sequence[str]) -> float:
         """The median ratio of `name` to the fastest of `peers`; NaN with too few rounds."""

@@ -63,7 +63,11 @@ class Report:
         for target in self.targets:
             value = "" if target.value is None else f"{target.value:.3g}{target.unit}"
             self.row(
-                target.verdict, target.what.ljust(width), f"{target.limit:.3g}{target.unit}", value, target.note
+                target.verdict,
+                target.what.ljust(width),
+                f"{target.limit:.3g}{target.unit}",
+                value,
+                target.note,
             )
 
 

@@ -76,7 +76,7 @@ def test_each_api_declares_its_own_features():
 
 
 def test_declarations_need_no_compiler_and_measuring_loads_no_api_unasked():
-    script = f"""
+    script = """
 import sys
 from hoplab.apis import declarations, registry
 from hoplab.native import cache

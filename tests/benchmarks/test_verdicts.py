@@ -44,7 +44,7 @@ def test_only_parity_has_a_tolerance():
 def test_each_target_looks_at_its_own_points():
     def point(shared, private, rounds=15):
         times = {"shared": shared, "private": private, "MPICH": 1.0, "Open MPI": 3.0}
-        return Paired({name: np.full(rounds, time) for name, time in times.items()}, 40.0, rounds)
+        return Paired({name: np.full(rounds, time) for name, time in times.items()}, 40.0, rounds, {})
 
     results = {
         ("pingpong", 8): point(0.9, 0.5),

@@ -43,7 +43,9 @@ def test_companions_are_kept_pinned_and_off_the_network(pool, needs_mpi):
     first = companions(pool)
     assert samples.verified and len(first) == 2
     if not samples.oversubscribed:
-        assert sorted(one.cpu_affinity() for one in first) == [[cpu] for cpu in sorted(os.sched_getaffinity(0))[:2]]
+        assert sorted(one.cpu_affinity() for one in first) == [
+            [cpu] for cpu in sorted(os.sched_getaffinity(0))[:2]
+        ]
     if launch.OPEN_NETWORK not in os.environ:
         interfaces = Path(f"/proc/{first[0].pid}/net/dev").read_text()
         assert interfaces != Path("/proc/self/net/dev").read_text() and "eth" not in interfaces
@@ -62,7 +64,9 @@ def test_stop_ends_the_companions_and_the_next_call_gets_new_ones(pool, needs_mp
 
 
 def test_collectives_are_the_librarys_own(pool, needs_mpi):
-    own, named = measured(pool, [Case("allreduce", 64, "mpi4py", algorithm=name) for name in ("auto", "ring")])
+    own, named = measured(
+        pool, [Case("allreduce", 64, "mpi4py", algorithm=name) for name in ("auto", "ring")]
+    )
     assert (own.algorithm, own.verified) == ("library", True)
     assert named.status.startswith("skipped: mpi4py runs its library's own algorithm")
 

@@ -49,7 +49,9 @@ class Counters:
         self.sizes.offer([Option(one, format_size(one)) for one in sizes if len(sizes) > 1], [size])
         rows = [row for row in self._rows if row["size_bytes"] == size]
         self.breakdown.value = (
-            _breakdown(rows) if rows else markup.nothing_yet("Measure some APIs, and their counts appear here.")
+            _breakdown(rows)
+            if rows
+            else markup.nothing_yet("Measure some APIs, and their counts appear here.")
         )
 
 

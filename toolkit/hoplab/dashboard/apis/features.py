@@ -10,14 +10,18 @@ from hoplab.apis import declarations
 from hoplab.apis.registry import APIS
 from hoplab.dashboard.apis import markup
 
-RECREATED = "Apart from comm and the baselines, these are re-creations on today's transports, not the originals."
+RECREATED = (
+    "Apart from comm and the baselines, these are re-creations on today's transports, not the originals."
+)
 
 
 class Features:
     title = "Features"
 
     def __init__(self) -> None:
-        names = (field.name.replace("one_", "one-").replace("_", " ") for field in fields(declarations.Features))
+        names = (
+            field.name.replace("one_", "one-").replace("_", " ") for field in fields(declarations.Features)
+        )
         rows = [
             [markup.hinted(api.name, api.summary), *map(escape, astuple(declarations.features(api.name)))]
             for api in APIS.values()

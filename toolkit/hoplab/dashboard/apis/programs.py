@@ -24,7 +24,9 @@ class Programs:
     title = "Programs"
 
     def __init__(self) -> None:
-        self.choosers = [Chips(f"{name} API", partial(self._choose, side)) for side, name in enumerate(("Left", "Right"))]
+        self.choosers = [
+            Chips(f"{name} API", partial(self._choose, side)) for side, name in enumerate(("Left", "Right"))
+        ]
         self.listings = [HTML().add_class("hl-listing") for _ in self.choosers]
         sides = [VBox(pair).add_class("hl-side") for pair in zip(self.choosers, self.listings, strict=True)]
         self.root = VBox([HBox(sides).add_class("hl-sides"), HTML(markup.remarks(TASK))])
@@ -37,4 +39,6 @@ class Programs:
     def _choose(self, side: int, api: str) -> None:
         options = [Option(one.name, one.name, one.summary) for one in APIS.values() if not one.baseline]
         self.choosers[side].offer(options, [api])
-        self.listings[side].value = highlight(declarations.listing(api), PythonLexer(), HtmlFormatter(cssclass="hl-code"))
+        self.listings[side].value = highlight(
+            declarations.listing(api), PythonLexer(), HtmlFormatter(cssclass="hl-code")
+        )

@@ -16,7 +16,9 @@ from hoplab.units import format_size
 
 PLOT_PIXELS = 330
 HEAD = ("", "time at the smallest size", "peak bandwidth", "half-bandwidth size")
-HALF = "The half-bandwidth size is where a curve first reaches half its peak: below it, start-up cost dominates."
+HALF = (
+    "The half-bandwidth size is where a curve first reaches half its peak: below it, start-up cost dominates."
+)
 BOUNDED = "≥ marks a curve that is still rising, and ≤ one that starts above half. Measure more sizes."
 
 
