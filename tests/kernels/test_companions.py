@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from hoplab.errors import StoppedError, UnsupportedError
+from hoplab.errors import HoplabError, StoppedError, UnsupportedError
 from hoplab.kernels.cases import Case
 from hoplab.kernels.companions import launch
 from hoplab.native import cache
@@ -53,12 +53,21 @@ def test_companions_are_kept_pinned_and_off_the_network(pool, needs_mpi):
     assert companions(pool) == first
 
 
-def test_stop_ends_the_companions_and_the_next_call_gets_new_ones(pool, needs_mpi):
+def test_stop_ends_a_measurement_and_the_next_one_works(pool, needs_mpi):
     measured(pool, [PINGPONG])
-    first, stop = companions(pool), threading.Event()
+    stop = threading.Event()
     threading.Timer(0.3, stop.set).start()
     with pytest.raises(StoppedError):
         measured(pool, [PINGPONG], rounds=10**6, stop=stop)
+    assert measured(pool, [PINGPONG])[0].verified
+
+
+def test_a_companion_that_dies_ends_the_call_and_is_replaced(pool, needs_mpi):
+    measured(pool, [PINGPONG])
+    first = companions(pool)
+    threading.Timer(0.3, first[0].kill).start()
+    with pytest.raises(HoplabError, match="mpi4py process ended"):
+        measured(pool, [PINGPONG], rounds=10**6)
     assert measured(pool, [PINGPONG])[0].verified
     assert len(companions(pool)) == 2 and not set(first) & set(companions(pool))
 
