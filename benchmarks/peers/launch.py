@@ -9,9 +9,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from benchmarks.peers.libraries import MPICH, OPEN_MPI, ROOT, Library, PeerError
 from hoplab.errors import HoplabError
-from hoplab.native.isolation import isolated
+from hoplab.native.isolation import isolated, mpi_files
 
 START_SECONDS = 60
 END_SECONDS = 5
@@ -64,9 +66,21 @@ def serving(name: str, ranks: int) -> Iterator[Path]:
                 raise PeerError(f"{error}\n{name} said:\n{said}") from error
             raise
         finally:
+            leftovers = _shared_files(launcher.pid)
             launcher.terminate()
             try:
                 launcher.wait(END_SECONDS)
             except subprocess.TimeoutExpired:
                 launcher.kill()
                 launcher.wait()
+            for file in leftovers:
+                file.unlink(missing_ok=True)
+
+
+def _shared_files(launcher: int) -> set[Path]:
+    try:
+        return {
+            file for rank in psutil.Process(launcher).children(recursive=True) for file in mpi_files(rank.pid)
+        }
+    except psutil.Error:
+        return set()

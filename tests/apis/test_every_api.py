@@ -5,7 +5,6 @@ import subprocess
 import sys
 from dataclasses import astuple
 
-import numpy as np
 import pytest
 
 import hoplab as hl
@@ -57,7 +56,7 @@ def test_the_counters_account_for_every_byte_that_arrives(pool, api):
 
 @pytest.mark.parametrize("api", COMPILED)
 def test_the_program_that_the_dashboard_shows_runs_as_it_stands(lab, api):
-    cell = {"hl": hl, "np": np, "__name__": "__main__"}
+    cell = {"__name__": "__main__"}
     exec(declarations.listing(api), cell)
 
     def with_own_value(handle):

@@ -11,6 +11,7 @@ from hoplab.errors import HoplabError, StoppedError, UnsupportedError
 from hoplab.kernels.cases import Case
 from hoplab.kernels.companions import launch
 from hoplab.native import cache
+from hoplab.native.isolation import mpi_files
 from tests.kernels.threads import on_nodes
 
 PINGPONG = Case("pingpong", 8, "mpi4py")
@@ -38,10 +39,11 @@ def companions(pool):
     return [one for one in alive if one.cmdline()[1:4] == ["-P", "-m", "hoplab.kernels.companions.rank"]]
 
 
-def test_companions_are_kept_pinned_and_off_the_network(pool, needs_mpi):
+def test_companions_are_kept_pinned_off_the_network_and_leave_no_file(pool, needs_mpi):
     (samples,) = measured(pool, [PINGPONG])
     first = companions(pool)
     assert samples.verified and len(first) == 2
+    assert not mpi_files(first[0].pid)
     if not samples.oversubscribed:
         assert sorted(one.cpu_affinity() for one in first) == [
             [cpu] for cpu in sorted(os.sched_getaffinity(0))[:2]

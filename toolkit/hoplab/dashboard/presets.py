@@ -1,6 +1,5 @@
 """Questions that one click sets up."""
 
-from hoplab import topology
 from hoplab.algorithms import registry as algorithms
 from hoplab.apis.registry import APIS
 from hoplab.dashboard.chips import Option
@@ -26,7 +25,7 @@ def presets() -> list[Option]:
                 "alltoall",
                 origin=("simulated",),
                 ranks=(COMPARISON_RANKS,),
-                topology=tuple(topology.names()),
+                topology=("full", "ring", "mesh", "torus", "hypercube", "fattree"),
                 algorithm=("pairwise",),
                 size=(8, 2**16),
             ),

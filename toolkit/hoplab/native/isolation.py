@@ -1,7 +1,8 @@
-"""Run a command in a network of its own that has only loopback. MPI launchers listen on every interface."""
+"""Keep an MPI job to itself: its launcher listens on every interface, and its ranks leave files behind."""
 
 import fcntl
 import os
+import re
 import shutil
 import socket
 import struct
@@ -9,13 +10,14 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
 
 SET_INTERFACE_FLAGS, UP = 0x8914, 1  # Linux's SIOCSIFFLAGS and IFF_UP.
 PROBE_SECONDS = 60
 
 
 def isolated(command: Sequence[str]) -> list[str]:
-    """The command, wrapped. Unix sockets with a path still reach it."""
+    """The command, in a network of its own that has only loopback. Unix sockets with a path still reach it."""
     return ["unshare", "-n" if os.geteuid() == 0 else "-rn", sys.executable, "-I", "-S", __file__, *command]
 
 
@@ -25,6 +27,15 @@ def can_isolate() -> bool:
     if not shutil.which("unshare"):
         return False
     return subprocess.run(isolated(["true"]), capture_output=True, timeout=PROBE_SECONDS).returncode == 0
+
+
+def mpi_files(pid: int) -> set[Path]:
+    """The shared memory that MPICH or Open MPI has mapped in a process. Only `MPI_Finalize` removes it."""
+    try:
+        mappings = Path(f"/proc/{pid}/maps").read_text(errors="replace")
+    except OSError:
+        return set()
+    return set(map(Path, re.findall(r" (/dev/shm/(?:mpich_|sm_segment\.)\S+)$", mappings, re.MULTILINE)))
 
 
 if __name__ == "__main__":

@@ -31,15 +31,20 @@ def features(api: str) -> Features:
 
 
 def listing(api: str) -> str:
-    """The program as a user would type it: whatever follows `FEATURES` in its file."""
+    """The program as a user would type it: what it imports, and whatever follows `FEATURES` in its file."""
     source = inspect.getsource(_module(api))
-    declared = next(
-        node
-        for node in ast.parse(source).body
-        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "FEATURES"
-    )
-    text = "\n".join(source.splitlines()[declared.end_lineno :]).strip()
-    return text.replace("def shift(", f'@hl.kernel(api="{api}")\ndef shift(')
+    statements = {ast.unparse(node): node for node in ast.parse(source).body}
+    declared = next(node for text, node in statements.items() if text.startswith("FEATURES = "))
+    imports = [
+        text
+        for text, node in statements.items()
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        and "TYPE_CHECKING" not in text
+        and __name__ not in text
+    ]
+    program = "\n".join(source.splitlines()[declared.end_lineno :]).strip()
+    program = program.replace("def shift(", f'@hl.kernel(api="{api}")\ndef shift(')
+    return "\n".join([*imports, "import hoplab as hl", "", program]).replace("\n\n\n", "\n\n")
 
 
 def _module(api: str) -> ModuleType:

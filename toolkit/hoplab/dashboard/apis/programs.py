@@ -15,8 +15,8 @@ from hoplab.dashboard.chips import Chips, Option
 
 FIRST_PAIR = ("comm", "am")
 TASK = (
-    "Each rank passes a number to the next, and returns the one that it got. To run one, paste it into a "
-    "cell after `import hoplab as hl, numpy as np`, and call `lab.call(shift, 7)`."
+    "Each rank passes a number to the next, and returns the one that it got. "
+    "To run either, paste it into a cell and call lab.call(shift, 7)."
 )
 
 

@@ -15,6 +15,7 @@ from hoplab.apis.mpi4py import Link
 from hoplab.errors import HoplabError
 from hoplab.kernels.cases import Case, operation
 from hoplab.kernels.workloads.base import Loop, Workload, workload_of
+from hoplab.native.isolation import mpi_files
 
 
 class Requests:
@@ -66,8 +67,17 @@ def _end_with(line: Connection) -> None:
     os._exit(0)
 
 
+def _unname_shared_memory(link: Link) -> None:
+    """A companion never finalises. Once every pair has spoken, nobody needs these files' names again."""
+    link.collective("alltoall", np.zeros(link.team.size), np.empty(link.team.size), "", 0)()
+    link.team.barrier()
+    for file in mpi_files(os.getpid()):
+        file.unlink(missing_ok=True)
+
+
 def serve(folder: str) -> None:
     link = Link()
+    _unname_shared_memory(link)
     requests, caller = Requests(link), socket.socket(socket.AF_UNIX)
     caller.connect(f"{folder}/{link.team.rank}")
     line = Connection(caller.detach())
