@@ -17,7 +17,7 @@ PROBE_SECONDS = 60
 
 
 def isolated(command: Sequence[str]) -> list[str]:
-    """The command, in a network of its own that has only loopback. Unix sockets with a path still reach it."""
+    """The command, in a network of its own with only loopback. Unix sockets with a path still reach it."""
     return ["unshare", "-n" if os.geteuid() == 0 else "-rn", sys.executable, "-I", "-S", __file__, *command]
 
 
