@@ -78,7 +78,7 @@ def test_collectives_are_the_librarys_own(pool, needs_mpi):
     own, named = measured(
         pool, [Case("allreduce", 64, "mpi4py", algorithm=name) for name in ("auto", "ring")]
     )
-    assert (own.algorithm, own.verified) == ("library", True)
+    assert (own.algorithm, own.verified) == ("vendor", True)
     assert named.status.startswith("skipped: mpi4py runs its library's own algorithm")
 
 

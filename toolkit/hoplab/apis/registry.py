@@ -28,6 +28,10 @@ def _ours(name: str, summary: str) -> Api:
     return Api(name, summary, f"hoplab.apis.{name}")
 
 
+def _mapped(name: str, summary: str) -> Api:
+    return Api(name, summary, f"hoplab.apis.{name}", ("shm", "hybrid"))
+
+
 def _from_python(name: str, summary: str, transport: str, where: Literal["engines", "companions"]) -> Api:
     return Api(name, summary, f"hoplab.apis.{name}", (transport,), baseline=True, python=where)
 
@@ -40,10 +44,13 @@ APIS = {
         _ours("fm", "Fast Messages: pieces stream into a handler that waits for them"),
         _ours("bip", "BIP: tagged queues, and long sends that wait for their receive"),
         _ours("gm", "GM: tokens, provided buffers and one queue of events"),
-        _ours("sisci", "SISCI: stores into another rank's mapped segment"),
-        _ours("smi", "SMI: shared regions, with locks, barriers and scheduled loops"),
-        _ours("yasmin", "YASMIN: groups that share segments and synchronisation objects"),
+        _mapped("sisci", "SISCI: stores into another rank's mapped segment"),
+        _mapped("smi", "SMI: shared regions, with locks, barriers and scheduled loops"),
+        _mapped("yasmin", "YASMIN: groups that share segments and synchronisation objects"),
         _ours("treadmarks", "TreadMarks: shared pages, kept consistent by messages at locks and barriers"),
+        Api(
+            "mpi", "the installed MPI, called from compiled code", "hoplab.apis.mpi", ("mpi",), baseline=True
+        ),
         _from_python("mpi4py", "the installed MPI, called from plain Python", "mpi", "companions"),
         _from_python("pyzmq", "ZeroMQ sockets, called from plain Python", "ipc", "engines"),
     )

@@ -39,7 +39,8 @@ class Controls:
         self._fields = {field: _field(LABELS[field], chips) for field, chips in self.chips.items()}
         rows = [
             [_field("Operation", self.operation), _field("Sizes", self.size)],
-            [self._fields["api"], self._fields["origin"]],
+            [self._fields["origin"]],
+            [self._fields["api"]],
             [self._fields["ranks"]],
             [self._fields["topology"]],
         ]

@@ -68,6 +68,7 @@ class Field:
         try:
             workload, samples = self._agreed(partial(self._describe, case))
             self._make_room(workload)
+            self.node.use(samples.transport, case.api)
             self._workloads.append(workload)
             entry = self._enter_python if registry.get(case.api).python else self._enter_compiled
             return entry(workload, samples)
@@ -92,7 +93,7 @@ class Field:
         self._agreed(partial(node.comm_over, workload.case.api))
         empty = partial(memory.shared_bytes, node) if samples.buffers == "shared" else memory.private_bytes
         self._agreed(partial(workload.allocate, empty))
-        loop = self._agreed(partial(workload.compiled_loop, node))
+        loop = node.on_this_transport(self._agreed(partial(workload.compiled_loop, node)))
         self._note(samples, workload.way, workload.algorithm, workload.traffic())
         contender = Contender(loop, workload.timed_per_call, samples)
         if self.admit(contender, workload.verify(loop), workload.parts(loop)).verified:
@@ -129,14 +130,11 @@ class Field:
 
     def _describe(self, case: Case) -> tuple[Workload, Samples]:
         api, workload = registry.get(case.api), workload_for(case, self.node)
-        transport = case.transport or api.transports[0]
-        if transport not in api.transports:
-            raise UnsupportedError(
-                f"{api.name} does not run on {transport}. Use {' or '.join(api.transports)}."
-            )
-        if api.python and case.buffers == "shared":
-            raise UnsupportedError(f"{api.name} has no shared buffers. Use private ones.")
-        buffers = case.buffers or ("private" if api.python else "shared")
+        transport = self.node.transport_for(api.name, case.transport)
+        sharing = not api.baseline and transport in ("shm", "hybrid")
+        if case.buffers == "shared" and not sharing:
+            raise UnsupportedError(f"{api.name} on {transport} has no shared buffers. Use private ones.")
+        buffers = case.buffers or ("shared" if sharing else "private")
         return workload, Samples(transport=transport, buffers=buffers, dtype=workload.dtype.name)
 
     def _make_room(self, workload: Workload) -> None:
@@ -184,5 +182,6 @@ class Field:
         """Run one more batch of each compiled loop, and read the endpoints' counters around it."""
         for contender, separated in self._counted:
             calls, counters = contender.samples.calls, contender.samples.counters
+            contender.loop(0, 1)  # Any change of transport is not to be counted.
             for name, total in counting.count(self.node, contender.loop, calls, calls * separated).items():
                 counters[name] = total / calls / contender.timed_per_call

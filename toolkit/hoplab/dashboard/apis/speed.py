@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pandas as pd
 from bokeh.layouts import row
+from bokeh.models import NoOverlap
 from ipywidgets import HTML, VBox
 
 from hoplab.dashboard.apis import markup
@@ -15,10 +16,9 @@ from hoplab.plots.quantities import BANDWIDTH, SIZE, TIME, format_bandwidth
 from hoplab.units import format_size
 
 PLOT_PIXELS = 330
+WIDTHS = ("0px", "130px")  # Beyond an equal share: room for the legend.
 HEAD = ("", "time at the smallest size", "peak bandwidth", "half-bandwidth size")
-HALF = (
-    "The half-bandwidth size is where a curve first reaches half its peak: below it, start-up cost dominates."
-)
+HALF = "The half-bandwidth size is where a curve first reaches half of the peak that was measured."
 BOUNDED = "≥ marks a curve that is still rising, and ≤ one that starts above half. Measure more sizes."
 
 
@@ -31,9 +31,11 @@ class Speed:
         self.root = VBox([self.bridge, self.summary])
 
     def update(self, table: pd.DataFrame) -> None:
-        times, bandwidths = charts = [Chart.of(table, SIZE.column, y.column) for y in (TIME, BANDWIDTH)]
+        times, bandwidths = [Chart.of(table, SIZE.column, y.column) for y in (TIME, BANDWIDTH)]
         # Notes are too long for half the width, so they stand below.
-        bare = [replace(chart, notes=()) for chart in charts] if bandwidths.series else []
+        bare = (
+            [replace(times, notes=()), replace(bandwidths, notes=(), title=" ")] if bandwidths.series else []
+        )
         with self.bridge.batch():
             if len(bare) != len(self.drawings) or not all(map(Drawing.grow, self.drawings, bare)):
                 self._redraw(bare)
@@ -53,7 +55,9 @@ class Speed:
         for label in left.renderers.keys() & right.renderers.keys():
             for renderer in left.renderers[label]:
                 right.renderers[label][0].js_link("visible", renderer, "visible")
-        left.root.height = right.root.height = PLOT_PIXELS
+        for drawing, width in zip(self.drawings, WIDTHS, strict=True):
+            drawing.root.update(height=PLOT_PIXELS, styles={"flex": f"1 1 {width}"})
+            drawing.root.xaxis.major_label_policy = NoOverlap(min_distance=12)
         self.bridge.show(row(left.root, right.root, sizing_mode="stretch_width"))
 
 

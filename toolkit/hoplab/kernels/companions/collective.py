@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from hoplab.errors import UnsupportedError
-from hoplab.kernels.workloads.base import Loop, repeat
+from hoplab.kernels.workloads.base import VENDOR, Loop, repeat
 from hoplab.kernels.workloads.collective import Collective
 from hoplab.kernels.workloads.collective_loops import FILLER
 
@@ -12,14 +12,17 @@ from hoplab.kernels.workloads.collective_loops import FILLER
 class LibraryCollective(Collective):
     """The same buffers, refreshed and checked in the same way as for any other API."""
 
-    algorithm = "library"
+    algorithm = VENDOR
+
+    def footprint_bytes(self, node: Any) -> int:
+        return self.first_bytes + self.second_bytes
 
     def traffic(self) -> tuple[float, float]:
         return 0, 0  # Only the library knows.
 
     def python_loop(self, node: Any, link: Any) -> Loop:
         case = self.case
-        if case.algorithm not in (None, "auto") or case.overlay is not None:
+        if case.algorithm not in (None, "auto", VENDOR) or case.overlay is not None:
             raise UnsupportedError("mpi4py runs its library's own algorithm. Use `auto` on `full`.")
 
         def bound(*buffers: Any) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 
 from hoplab.apis.mpi4py import Link
 from hoplab.errors import HoplabError
-from hoplab.kernels.cases import Case, operation
+from hoplab.kernels.cases import Case
 from hoplab.kernels.workloads.base import Loop, Workload, workload_of
 from hoplab.native.isolation import mpi_files
 
@@ -31,13 +31,7 @@ class Requests:
 
     def prepare(self, case: Case) -> tuple[int, str | None, tuple[float, float], list[str]]:
         """The case's number, its algorithm, its traffic, and the names of its parts."""
-        place = self._link.team.rank, self._link.team.size
-        if operation(case.operation).collective:
-            from hoplab.kernels.companions.collective import LibraryCollective  # Loads numba.
-
-            workload: Workload = LibraryCollective(case, *place)
-        else:
-            workload = workload_of(case, *place)
+        workload = workload_of(case, self._link.team.rank, self._link.team.size)
         workload.allocate(lambda size_bytes: np.empty(size_bytes, np.uint8))
         loop = workload.python_loop(None, self._link)
         parts = workload.parts(loop)

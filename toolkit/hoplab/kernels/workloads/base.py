@@ -13,6 +13,9 @@ from hoplab.apis import registry
 from hoplab.kernels.cases import Case, operation
 from hoplab.kernels.workloads.pattern import Pattern
 from hoplab.native import cache
+from hoplab.specs import Spec
+
+VENDOR = "vendor"  # The algorithm that an MPI library picks for itself.
 
 # Makes `warm` untimed calls, then `calls` timed ones, and returns this rank's nanoseconds for the latter.
 Loop = Callable[[int, int], int]
@@ -78,7 +81,13 @@ class Workload(ABC):
 
 def workload_of(case: Case, rank: int, ranks: int) -> Workload:
     case.check(ranks)
-    module, _, name = operation(case.operation).workload.partition(":")
+    place = operation(case.operation).workload
+    if operation(case.operation).collective:
+        if registry.get(case.api).python == "companions":
+            place = "hoplab.kernels.companions.collective:LibraryCollective"
+        elif Spec.parse(case.algorithm or "auto").name == VENDOR:
+            place = "hoplab.kernels.workloads.vendor:VendorCollective"
+    module, _, name = place.partition(":")
     return getattr(importlib.import_module(module), name)(case, rank, ranks)
 
 
