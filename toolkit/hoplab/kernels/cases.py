@@ -12,6 +12,7 @@ from hoplab.units import format_size
 ROUNDS = 15  # The fewest whose median has a useful 95% interval after a few are set aside.
 LARGEST_BYTES = 1 << 30
 BUFFERS = ("shared", "private")
+VENDOR = "vendor"  # The algorithm that an MPI library picks for itself.
 HALO_ROWS = 4  # Of each rank: two that travel, and two to relax meanwhile.
 
 # Within one mood the crossing wanders by tens of percent; between moods it changes several times over.

@@ -96,7 +96,8 @@ class Field:
         loop = node.on_this_transport(self._agreed(partial(workload.compiled_loop, node)))
         self._note(samples, workload.way, workload.algorithm, workload.traffic())
         contender = Contender(loop, workload.timed_per_call, samples)
-        if self.admit(contender, workload.verify(loop), workload.parts(loop)).verified:
+        self.admit(contender, workload.verify(loop), workload.parts(loop))
+        if samples.verified and not registry.get(workload.case.api).baseline:  # Its packets are not ours.
             self._counted.append((contender, workload.separated))
         return samples
 

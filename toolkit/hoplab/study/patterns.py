@@ -4,7 +4,7 @@ import numpy as np
 
 from hoplab.algorithms import registry as algorithms
 from hoplab.errors import UnsupportedError
-from hoplab.kernels.cases import OPERATIONS
+from hoplab.kernels.cases import OPERATIONS, VENDOR
 from hoplab.schedule.schedule import Schedule
 from hoplab.specs import Spec
 from hoplab.study.fields import AUTO
@@ -22,7 +22,9 @@ def check(point: Point) -> None:
         raise UnsupportedError(f"there is no root {point['root']} among ranks 0 to {ranks - 1}.")
     if point["algorithm"] not in (None, AUTO):
         name = Spec.parse(point["algorithm"]).name
-        if name not in algorithms.names(operation):
+        if name == VENDOR and point["origin"] != "measured":
+            raise UnsupportedError("vendor is an MPI library's own collective, which can only be measured.")
+        if name not in (VENDOR, *algorithms.names(operation)):
             raise UnsupportedError(f"{operation} has no algorithm {name!r}.")
     if point["topology"] is not None:
         point.topology()

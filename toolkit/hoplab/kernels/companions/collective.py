@@ -4,7 +4,8 @@ import time
 from typing import Any
 
 from hoplab.errors import UnsupportedError
-from hoplab.kernels.workloads.base import VENDOR, Loop, repeat
+from hoplab.kernels.cases import VENDOR
+from hoplab.kernels.workloads.base import Loop, repeat
 from hoplab.kernels.workloads.collective import Collective
 from hoplab.kernels.workloads.collective_loops import FILLER
 

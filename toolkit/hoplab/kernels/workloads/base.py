@@ -10,12 +10,10 @@ from typing import Any
 import numpy as np
 
 from hoplab.apis import registry
-from hoplab.kernels.cases import Case, operation
+from hoplab.kernels.cases import VENDOR, Case, operation
 from hoplab.kernels.workloads.pattern import Pattern
 from hoplab.native import cache
 from hoplab.specs import Spec
-
-VENDOR = "vendor"  # The algorithm that an MPI library picks for itself.
 
 # Makes `warm` untimed calls, then `calls` timed ones, and returns this rank's nanoseconds for the latter.
 Loop = Callable[[int, int], int]
