@@ -1,0 +1,1 @@
+"""What `sisci`, `smi` and `yasmin` are made of: memory of one rank that others map."""

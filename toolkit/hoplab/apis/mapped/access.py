@@ -1,0 +1,96 @@
+"""Every put, get and flag of the mapped APIs goes through here, and is counted here.
+
+`home` is the rank that the memory belongs to, and every address is one of this process.
+"""
+
+from hoplab.native.jit import inner
+from hoplab.native.memory import compare_and_swap, copy, fetch_add, load_acquire, store_release
+from hoplab.native.upcalls import FAILED
+from hoplab.native.words import Text
+from hoplab.transports.endpoint import Endpoint, Peer
+from hoplab.transports.progress import check_abort, wait_turn, wake
+
+FLAG_BYTES = 8
+EAGER_LOOKS = 1000  # About as long as a slow crossing: a prompt flag is seen before any ring is polled.
+
+
+@inner
+def _count(home: Peer, nbytes: int, payload: bool) -> None:
+    endpoint = home.endpoint
+    if payload:
+        endpoint.copies += nbytes
+    if home.rank != endpoint.rank:
+        endpoint.bytes_moved += nbytes
+        if payload:
+            endpoint.direct_transfers += nbytes > 0
+        else:
+            endpoint.direct_signals += 1
+
+
+@inner
+def put(home: Peer, address: int, source: int, nbytes: int) -> None:
+    copy(address, source, nbytes)
+    _count(home, nbytes, True)
+
+
+@inner
+def put_header(home: Peer, address: int, source: int, nbytes: int) -> None:
+    """A protocol's own words, which travel with the flag beside them."""
+    copy(address, source, nbytes)
+    if home.rank != home.endpoint.rank:
+        home.endpoint.bytes_moved += nbytes
+
+
+@inner
+def get(home: Peer, address: int, target: int, nbytes: int) -> None:
+    copy(target, address, nbytes)
+    _count(home, nbytes, True)
+
+
+@inner
+def set_flag(home: Peer, address: int, value: int) -> None:
+    """Whoever sees the flag also sees all that this rank wrote before it."""
+    store_release(address, value)
+    _count(home, FLAG_BYTES, False)
+    wake(home)
+
+
+@inner
+def add_to_flag(home: Peer, address: int, amount: int) -> int:
+    """Atomically. Returns what it held before."""
+    before = fetch_add(address, amount)
+    _count(home, FLAG_BYTES, False)
+    wake(home)
+    return before
+
+
+@inner
+def replace_flag(home: Peer, address: int, old: int, new: int) -> bool:
+    """Atomically, and only if it holds `old`."""
+    replaced = compare_and_swap(address, old, new) == 1
+    _count(home, FLAG_BYTES, False)
+    if replaced:
+        wake(home)
+    return replaced
+
+
+@inner
+def read_flag(home: Peer, address: int) -> int:
+    _count(home, FLAG_BYTES, False)
+    return load_acquire(address)
+
+
+@inner
+def await_flag(endpoint: Endpoint, address: int, least: int, what: Text, first: int, second: int) -> int:
+    """Wait until a flag in this rank's own memory has reached `least`."""
+    if check_abort(endpoint) == FAILED:
+        return FAILED
+    for _ in range(0 if endpoint.crowded else EAGER_LOOKS):
+        if load_acquire(address) >= least:
+            return 0
+    turn = 0
+    while load_acquire(address) < least:
+        turn = wait_turn(endpoint, turn, what, first, second)
+        if turn == FAILED:
+            return FAILED
+    return 0

@@ -1,0 +1,129 @@
+"""Sets memory aside for others to map, and maps theirs. All of this is rare, so it is plain Python."""
+
+import ctypes
+import mmap
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from hoplab.apis.mapped.mappings import Mapper, Mapping, Piece
+from hoplab.errors import CommError, UnsupportedError
+from hoplab.native.spans import element_type
+from hoplab.transports.arena import HUGE_FROM_BYTES
+from hoplab.transports.endpoint import Endpoint, Peer
+from hoplab.transports.station import Station
+
+PAGE_BYTES = mmap.PAGESIZE
+MOST_PIECES = 16384  # Each is a mapping of the kernel's, which allows a process 65,530.
+_MOVE_TO_FIXED, _MAP_FIXED = 3, 0x10  # Linux's MREMAP_MAYMOVE | MREMAP_FIXED, and MAP_FIXED.
+_READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
+
+_LIBC = ctypes.CDLL(None)
+_LIBC.mmap.argtypes, _LIBC.mmap.restype = [ctypes.c_int64] * 6, ctypes.c_int64
+_LIBC.mremap.argtypes, _LIBC.mremap.restype = [ctypes.c_int64] * 5, ctypes.c_int64
+_LIBC.madvise.argtypes = [ctypes.c_int64] * 3
+
+
+class Extent(NamedTuple):
+    """Some of a rank's memory, as this process sees it through that rank's window."""
+
+    home: Peer
+    address: int
+    nbytes: int
+
+
+def whole_pages(nbytes: int) -> int:
+    return nbytes + -nbytes % PAGE_BYTES
+
+
+def require_windows(api: str, endpoint: Endpoint) -> None:
+    for rank in range(endpoint.size):
+        if not endpoint.peers.at(rank).window_end:
+            raise UnsupportedError(
+                f"{api} maps other ranks' memory, and the transport from rank {endpoint.rank} to rank {rank} "
+                "cannot. Use the transport shm on one host, or the API treadmarks, which needs only packets."
+            )
+
+
+def set_aside(station: Station, nbytes: int) -> int:
+    """The address of zeroed memory that peers can map, until `give_back` or the end of the call."""
+    address = station.new_shared(nbytes)
+    # After a fault in an earlier call, a peer may have gone on writing here for a moment.
+    if nbytes >= HUGE_FROM_BYTES:
+        ctypes.memset(address, 0, nbytes)
+    else:
+        _LIBC.madvise(address, whole_pages(nbytes), mmap.MADV_REMOVE)
+    return address
+
+
+def give_back(station: Station, address: int) -> None:
+    del station.for_this_call[address]
+    station.shm.arena.sweep()
+
+
+def seen_here(home: Peer, address: int) -> int:
+    return address + home.window_shift
+
+
+def array_at(address: int, nbytes: int, dtype: np.dtype) -> np.ndarray:
+    return np.frombuffer((ctypes.c_char * nbytes).from_address(address), dtype)
+
+
+def whole_numbers(what: str, data: int, nbytes: int, element: int) -> list[int]:
+    """A user's array that has come through an upcall."""
+    dtype = element_type(element) if element else None
+    if dtype is None or dtype.kind not in "iu":
+        raise CommError(f"{what} must be an array of whole numbers, not of {dtype}.")
+    return array_at(data, nbytes, dtype).tolist()
+
+
+class View:
+    """Extents mapped side by side. The addresses stay reserved for the call, so a stale array is harmless."""
+
+    def __init__(self, mapper: Mapper, extents: Sequence[Extent], nbytes: int) -> None:
+        self.extents, self._head = extents, mapper.mappings
+        self._itself = mapper.endpoint.peers.at(mapper.endpoint.rank)
+        self._reserved = mmap.mmap(-1, whole_pages(nbytes), mmap.MAP_PRIVATE)
+        self._pieces = Piece.allocate(len(extents))
+        self.start, self.nbytes = ctypes.addressof(ctypes.c_char.from_buffer(self._reserved)), nbytes
+        self.mapping = Mapping.allocate(
+            next=self._head.next, start=self.start, nbytes=nbytes, pieces=self._pieces
+        )
+        Station.of(mapper.endpoint).for_this_call[View, self.start] = self
+        self.share()
+        self._head.next = self.mapping
+
+    def holds(self, address: int) -> bool:
+        return self.start <= address < self.start + self.nbytes
+
+    def share(self) -> None:
+        ends = accumulate(extent.nbytes for extent in self.extents)
+        for index, (extent, end) in enumerate(zip(self.extents, ends, strict=True)):
+            # With an old length of 0, Linux maps the same pages a second time.
+            where = self.start + end - extent.nbytes
+            _require(
+                _LIBC.mremap(extent.address, 0, whole_pages(extent.nbytes), _MOVE_TO_FIXED, where), where
+            )
+            self._pieces.at(index).update(end=end, home=extent.home)
+        self.mapping.count = len(self.extents)
+
+    def make_private(self) -> None:
+        """Put zeroed memory of this rank's alone at the same addresses."""
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
+        _require(_LIBC.mmap(self.start, len(self._reserved), _READ_WRITE, flags, -1, 0), self.start)
+        self._pieces.update(end=self.nbytes, home=self._itself)
+        self.mapping.count = 1
+
+    def close(self) -> None:
+        self.make_private()
+        before = self._head
+        while before.next.address != self.mapping.address:
+            before = before.next
+        before.next = self.mapping.next
+
+
+def _require(mapped_at: int, wanted: int) -> None:
+    if mapped_at != wanted:
+        raise CommError("the system refused another mapping. Use fewer or larger pieces, or unmap some.")

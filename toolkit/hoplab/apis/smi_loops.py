@@ -1,0 +1,26 @@
+"""Workloads as a user of SMI would write them. In `halo`, progress counters keep neighbours in step."""
+
+from hoplab.apis.mapped import access, workloads
+from hoplab.apis.mapped.sync import own_row
+from hoplab.apis.mapped.workloads import open_counter
+from hoplab.apis.smi import Smi, objects
+from hoplab.apis.tasks import Halo, Loop
+from hoplab.native.jit import routine
+from hoplab.native.memory import load_acquire
+from hoplab.native.upcalls import FAILED
+
+__all__ = ["open_counter", "open_halo"]
+
+
+@routine
+def _meet_neighbours(counters: objects.Counters) -> int:
+    if objects.increment(counters, 1) == FAILED:
+        return FAILED
+    sweeps = load_acquire(own_row(counters) + access.FLAG_BYTES * counters.rank)
+    if objects.wait_for_counter(counters, (counters.rank - 1) % counters.size, sweeps) == FAILED:
+        return FAILED
+    return objects.wait_for_counter(counters, (counters.rank + 1) % counters.size, sweeps)
+
+
+def open_halo(smi: Smi, task: Halo) -> Loop:
+    return workloads.open_halo(smi, task, _meet_neighbours, objects.new_counters(smi))
