@@ -128,6 +128,14 @@ def new_streams(
     lines = station.new(Line, station.endpoint.size)
     for rank in range(station.endpoint.size):
         lines.at(rank).rank = rank
-    calls = {"post_send": _post_send, "post_recv": adapter.start_receive, "test": _test}
-    pointers = {name: pointer_to(each) for name, each in (calls | {"push": push, "pull": pull}).items()}
-    return adapter.new_adapter(station, kind, lines=lines, **pointers, **fields)
+    return adapter.new_adapter(
+        station,
+        kind,
+        post_send=pointer_to(_post_send),
+        post_recv=pointer_to(adapter.start_receive),
+        test=pointer_to(_test),
+        lines=lines,
+        push=pointer_to(push),
+        pull=pointer_to(pull),
+        **fields,
+    )

@@ -68,7 +68,7 @@ def seen_here(home: Peer, address: int) -> int:
 
 
 def array_at(address: int, nbytes: int, dtype: np.dtype) -> np.ndarray:
-    return np.frombuffer((ctypes.c_char * nbytes).from_address(address), dtype)
+    return np.frombuffer(memoryview((ctypes.c_char * nbytes).from_address(address)), dtype)
 
 
 def whole_numbers(what: str, data: int, nbytes: int, element: int) -> list[int]:

@@ -26,6 +26,7 @@ from hoplab.native.jit import inner
 from hoplab.native.memory import view
 from hoplab.native.spans import span_of
 from hoplab.native.upcalls import check
+from hoplab.native.words import word
 from hoplab.transports.endpoint import Peer
 from hoplab.transports.station import Station
 
@@ -34,7 +35,7 @@ from hoplab.transports.station import Station
 def _flag(sci: Mapper, flags: np.ndarray, index: int) -> tuple[Peer, int]:
     span = span_of(flags, True)
     home = check(calls.home_of_flag(sci, span.data, span.nbytes, span.element, index))
-    return Peer(home), span.data + FLAG_BYTES * np.int64(index)
+    return Peer(home), span.data + FLAG_BYTES * word(index)
 
 
 class Sisci(Mapper):

@@ -28,7 +28,7 @@ from hoplab.native.upcalls import checked, upcall
 from hoplab.transports.station import Station
 
 PROTOCOL = 7
-MOST_DMA_TRANSFERS = 1 << 20  # Far beyond the original's; it only keeps a mistake from exhausting memory.
+MOST_DMA_TRANSFERS = 1 << 20  # It only keeps a mistake from exhausting memory.
 SEGMENT, INTERRUPT = "segment", "interrupt"
 
 R = TypeVar("R", bound=Resource)

@@ -1,6 +1,8 @@
 """SMI's shared regions: how they are laid out, allocated from, replicated and merged."""
 
+from bisect import bisect_right
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
@@ -117,8 +119,8 @@ def owner_of(smi: Mapper, address: int, count: int, itemsize: int, index: int) -
     view = Team.of(smi).region_at(address).view
     if not 0 <= index < count:
         raise CommError(f"there is no element {index} in a region of {count}.")
-    ends = np.cumsum([extent.nbytes for extent in view.extents])
-    return view.extents[np.searchsorted(ends, address - view.start + index * itemsize, "right")].home.rank
+    ends = list(accumulate(extent.nbytes for extent in view.extents))
+    return view.extents[bisect_right(ends, address - view.start + index * itemsize)].home.rank
 
 
 @upcall

@@ -24,6 +24,7 @@ from hoplab.native.jit import inner
 from hoplab.native.memory import load, view
 from hoplab.native.spans import span_of
 from hoplab.native.upcalls import check, fail
+from hoplab.native.words import word
 from hoplab.transports.station import Station
 
 __all__ = ["Shared", "TreadMarks", "open_api", "open_channel"]
@@ -57,7 +58,7 @@ class TreadMarks(Memory):
     def malloc(self, count: int, dtype: Any = np.float64) -> Shared:
         """Every rank calls it alike. The array starts a page, and is zeroed unless it reuses a freed one."""
         return Shared(
-            Allocation(check(heap.malloc(self, count, element_of(dtype)).address)), np.int64(count), dtype
+            Allocation(check(heap.malloc(self, count, element_of(dtype)).address)), word(count), dtype
         )
 
     @method

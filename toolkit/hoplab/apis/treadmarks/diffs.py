@@ -13,7 +13,7 @@ from hoplab.native.upcalls import FAILED
 from hoplab.transports.endpoint import allocate, release
 
 WORDS = PAGE_BYTES // 8
-PRUNE_ABOVE_BYTES = 4 * PAGE_BYTES  # Beyond twice what the last pruning left, so that its cost is amortised.
+PRUNE_ABOVE_BYTES = PAGE_BYTES  # Beyond twice what the last pruning left, so that its cost is amortised.
 DIFF_BYTES = Diff.SIZE
 SCRATCH_BYTES = 5 * PAGE_BYTES  # The three pages below, and room for the longest runs.
 

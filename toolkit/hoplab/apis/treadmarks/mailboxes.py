@@ -27,6 +27,7 @@ class Span(Struct):
 
 _SPAN_BYTES, _HEADER_BYTES = Span.SIZE, Fragment.SIZE
 _ROOM_BYTES = MAILBOX_BYTES - _SPAN_BYTES
+_BEGINNINGS = 7  # A prime, so that few patterns of messages keep in step with it.
 
 
 class Mailboxes(Streams):
@@ -104,7 +105,8 @@ def _pull(channel: Mailboxes, line: Line) -> int:
             return FAILED
         at, fragments = at + _length(Fragment(at)), fragments + 1
     # Begin a word off next time. A message repeated in one place would make an empty diff, and time nothing.
-    return _close(memory, box, lock, 8 - span.begin, 8 - span.begin, fragments)
+    begin = (span.begin + 8) % (8 * _BEGINNINGS)
+    return _close(memory, box, lock, begin, begin, fragments)
 
 
 def open_channel(memory: Memory) -> Mailboxes:

@@ -6,9 +6,9 @@ from hoplab.native.jit import inner
 from hoplab.native.structs import Struct
 
 PROTOCOL = 10
-PAGE_BYTES = 4096  # The original's. Nothing here depends on the machine's own pages.
+PAGE_BYTES = 4096  # Nothing here depends on the machine's own pages.
 PAGES = 1 << 20  # 4 GiB of shared memory.
-USER_LOCKS = 1024  # The original's number. The channel's come after them.
+USER_LOCKS = 1024  # The channel's come after them.
 
 
 class Message(Entry):
