@@ -3,6 +3,11 @@
 import numpy as np
 
 from hoplab.schedule.program import Op, Program
+from hoplab.topology.graph import Graph
+
+CLUSTERS = "clusters:clusters=2,nodes=2,cores=2"
+_LINKS = [(node, (node + 1) % 9) for node in range(9)] + [(0, 1), (0, 1), (4, 5), (2, 7)]
+UNEVEN = Graph("uneven", 9, 0, _LINKS + [link[::-1] for link in _LINKS], np.resize([1, 3, 0.5, 1, 2], 26))
 
 
 def send(to, size, *needs, tag=0, step=0, path=()):
@@ -18,14 +23,19 @@ def compute(time_ns, *needs, step=0):
 
 
 def program(*ranks, synchronous=False):
-    """One list of operations a rank. Needs count within the list."""
+    """One list of operations a rank. Needs count within the list; `~need` waits only for its start."""
 
     def starts(lists):
         return np.cumsum([0, *map(len, lists)])
 
     rank_start = starts(ranks)
     kind, peer, tag, amount, step, _, paths = ([op[at] for ops in ranks for op in ops] for at in range(7))
-    needs = [[rank_start[rank] + need for need in op[5]] for rank, ops in enumerate(ranks) for op in ops]
+    needs = [
+        [rank_start[rank] + max(need, ~need) for need in op[5]]
+        for rank, ops in enumerate(ranks)
+        for op in ops
+    ]
+    start_only = np.array([need < 0 for ops in ranks for op in ops for need in op[5]], bool)
     return Program(
         rank_start=rank_start,
         kind=np.array(kind, np.int8),
@@ -38,6 +48,7 @@ def program(*ranks, synchronous=False):
         path_start=starts(paths),
         path_nodes=np.array([node for path in paths for node in path], np.int32),
         synchronous=synchronous,
+        start_only=start_only if start_only.any() else None,
     )
 
 

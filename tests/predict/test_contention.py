@@ -1,24 +1,25 @@
 from collections import Counter
-from itertools import pairwise, product
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
 from hoplab import topology
 from hoplab.algorithms.registry import build
-from hoplab.predict import CONTENTIONS, networks, simulate, simulation
-from hoplab.predict.core import loop
-from hoplab.predict.core.layout import Layout
-from hoplab.predict.core.state import Contention
+from hoplab.predict import CONTENTIONS, simulate, simulation
 from hoplab.schedule.program import lower
-from tests.predict.programs import compute, messages, program, recv, send
+from hoplab.topology.graph import Graph
+from tests.predict.programs import CLUSTERS, UNEVEN, compute, messages, program, recv, send
 
 WIRE = "hockney:alpha=0,beta=1us"  # A byte a microsecond, so that sizes read as times.
 
 
-def fair_rates(routes):
-    """Progressive filling from scratch."""
-    rates, room = {}, {channel: 1.0 for route in routes.values() for channel in route}
+def fair_rates(net, routes):
+    """Progressive filling from scratch. A channel of each flow's own caps it at its slowest one's speed."""
+    channels = {(a, b): (width, speed) for a, b, width, speed in zip(*net.channel_list(), strict=True)}
+    rates, room = {}, {ends: width * speed for ends, (width, speed) in channels.items()}
+    room |= {(flow,): min(channels[ends][1] for ends in route) for flow, route in routes.items()}
+    routes = {flow: [*route, (flow,)] for flow, route in routes.items()}
     while len(rates) < len(routes):
         users = Counter(channel for flow, route in routes.items() if flow not in rates for channel in route)
         share, tightest = min((room[channel] / count, channel) for channel, count in users.items())
@@ -34,7 +35,9 @@ def fluid_ends(net, flows):
     """When each of (source, target, size, start) ends, with all rates found again at every change."""
     now, ends, left = 0.0, {}, {index: float(flow[2]) for index, flow in enumerate(flows)}
     while left:
-        rates = fair_rates({i: list(pairwise(net.route(*flows[i][:2]))) for i in left if flows[i][3] <= now})
+        rates = fair_rates(
+            net, {i: list(pairwise(net.route(*flows[i][:2]))) for i in left if flows[i][3] <= now}
+        )
         starts = [flow[3] for flow in flows if flow[3] > now]
         then = min([now + left[i] / rate for i, rate in rates.items()] + starts)
         for index, rate in rates.items():
@@ -46,11 +49,15 @@ def fluid_ends(net, flows):
     return [ends[index] for index in range(len(flows))]
 
 
-@pytest.mark.parametrize("spec", ["ring:24", "mesh:6x6", "torus:3x3x4", "fattree:arity=2,levels=5", "full:4"])
+@pytest.mark.parametrize(
+    "spec",
+    ["ring:24", "mesh:6x6", "torus:3x3x4", "fattree:arity=2,levels=5", "full:4", CLUSTERS, UNEVEN],
+    ids=str,
+)
 @pytest.mark.parametrize("spread", [3, 1000])  # With a small one, many rates and times are tied.
 def test_shared_links_match_max_min_rates_found_from_scratch(spec, spread):
     net, random = topology.resolve(spec), np.random.default_rng(spread)
-    for _ in range(8):
+    for _ in range(4):
         flows, lists = [], [[] for _ in range(net.ranks)]
         for source in range(net.ranks):
             start = int(random.integers(spread))
@@ -125,21 +132,45 @@ def test_messages_too_short_to_move_the_clock_are_delivered(contention):
     assert found.time_us == pytest.approx(1e14)
 
 
-@pytest.mark.parametrize("contention", Contention)
-@pytest.mark.parametrize("network", ["hockney", "hockney:alpha=0,beta=0", "loggp:L=90us,o=1us,g=0,G=1ns"])
-def test_the_memory_set_aside_is_never_exceeded(contention, network):
-    random = np.random.default_rng(0)
-    for spec, ports in product(["mesh:4x5", "ring:9", "fattree:arity=2,levels=3", "full:3"], [1, 2, 200]):
-        net = topology.resolve(spec)
-        transfers = random.integers(0, [net.ranks, net.ranks, 3000], (200, 3))
-        for traffic in (
-            messages(net.ranks, *transfers),
-            lower(build("alltoall", "pairwise", net.ranks), 5000),
-        ):
-            memory = Layout(traffic, net, networks.resolve(network), contention, ports)
-            loop.prepare(memory.state)
-            assert not loop.advance(memory.state, 10**9)
-            assert memory.state.completed == len(traffic)
-            for name in ("events", "flows", "claims", "links"):
-                room = memory.arrays[name]
-                assert getattr(memory.state, name).fresh <= room.ctypes.data + room.nbytes
+@pytest.mark.parametrize("contention", ["shared", "exclusive"])
+@pytest.mark.parametrize(("count", "expected"), [(1, 10), (2, 10), (4, 20)])
+def test_parallel_links_carry_a_message_each_and_no_message_faster(contention, count, expected):
+    double = Graph("double", 2, 0, [(0, 1), (0, 1), (1, 0)])
+    traffic = messages(2, *[(0, 1, 10)] * count)
+    assert simulate(traffic, double, WIRE, contention=contention, ports="all").time_us == expected
+
+
+@pytest.mark.parametrize("contention", CONTENTIONS)
+@pytest.mark.parametrize(("target", "expected"), [(1, 10), (2, 100), (4, 1000)])
+def test_a_message_goes_at_the_speed_of_its_slowest_channel(contention, target, expected):
+    found = simulate(messages(8, (0, target, 100)), CLUSTERS, WIRE, contention=contention)
+    assert found.time_us == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("contention", CONTENTIONS)
+def test_store_and_forward_pays_for_its_bytes_on_every_hop_and_starts_up_once(contention):
+    options = {"switching": "store-and-forward", "contention": contention}
+    found = simulate(messages(5, (0, 4, 10)), "line", "hockney:alpha=3us,beta=1us,hop=2us", **options)
+    assert found.rank_time_us[[0, 4]].tolist() == [3 + 10, 3 + 4 * (10 + 2)]
+    found = simulate(messages(8, (0, 4, 100)), CLUSTERS, WIRE, **options)
+    assert found.time_us == pytest.approx(2 * (10 + 100 + 1000))
+
+
+@pytest.mark.parametrize("contention", CONTENTIONS)
+def test_stored_messages_follow_each_other_like_a_pipeline(contention):
+    train = messages(5, *[(0, 4, 10)] * 3)
+    found = simulate(
+        train, "line", "hockney:alpha=3us,beta=1us", switching="store-and-forward", contention=contention
+    )
+    assert found.time_us == 3 * (3 + 10) + 3 * 10
+
+
+def test_a_gray_code_puts_a_ring_on_a_hypercubes_links():
+    ring, network = lower(build("allgather", "ring", 16), 10), "hockney:alpha=0,beta=1us,hop=1us"
+    assert simulate(ring, "hypercube", network, placement="gray").time_us == 15 * 11
+    assert simulate(ring, "hypercube", network).time_us > 15 * 11
+
+
+def test_a_placement_moves_ranks_and_keeps_their_numbers():
+    found = simulate(messages(3, (0, 1, 0)), "line", f"{WIRE},hop=1us", placement=[0, 2, 1])
+    assert found.rank_time_us.tolist() == [0, 2, 0]

@@ -4,14 +4,18 @@ from itertools import pairwise
 
 import numpy as np
 
-from hoplab.errors import DeadlockError, UsageError
-from hoplab.schedule.program import Op, Program
+from hoplab.errors import DeadlockError, UnsupportedError, UsageError
+from hoplab.predict.networks import Network
+from hoplab.predict.setting import Setting
+from hoplab.schedule import ragged
+from hoplab.schedule.program import ANY, Op, Program
 from hoplab.topology import Topology
+from hoplab.units import format_size
 
 SHOWN_RANKS = 6  # As much of a deadlock as fits in a readable message.
 
 
-def check(program: Program, topology: Topology) -> None:
+def check(program: Program, setting: Setting) -> None:
     """Refuse a program that points outside itself or its topology. Compiled code checks no index."""
     operations = len(program)
     if any(len(column) != operations for column in (program.peer, program.tag, program.amount, program.step)):
@@ -20,11 +24,20 @@ def check(program: Program, topology: Topology) -> None:
     _check_starts("need_start", program.need_start, operations, len(program.needs))
     _check_range("kind", program.kind, len(Op) - 1)
     _check_range("amount", program.amount, np.iinfo(np.int64).max)
-    _check_range("peer", program.peer[program.kind <= Op.RECV], program.ranks - 1)
+    _check_range("peer", program.peer[program.kind == int(Op.SEND)], program.ranks - 1)
+    _check_range(
+        "peer", program.peer[(program.kind == int(Op.RECV)) & (program.peer != ANY)], program.ranks - 1
+    )
+    if program.start_only is not None and len(program.start_only) != len(program.needs):
+        raise UsageError("the program's start_only is malformed. Give it one entry a need.")
     _check_range("need", program.needs, operations - 1)
     if len(program.path_nodes):
         _check_starts("path_start", program.path_start, operations, len(program.path_nodes))
-        _check_paths(program, topology)
+        if setting.nodes is not None:
+            raise UnsupportedError(
+                "this schedule names its own paths, so its ranks cannot move. Use identity."
+            )
+        _check_paths(program, setting.topology)
 
 
 def _check_starts(name: str, starts: np.ndarray, groups: int, total: int) -> None:
@@ -67,26 +80,68 @@ def _owners(program: Program, operations: np.ndarray) -> np.ndarray:
     return np.searchsorted(program.rank_start, operations, side="right") - 1
 
 
-def deadlock(program: Program, done: np.ndarray, started: np.ndarray) -> DeadlockError:
+def deadlock(program: Program, network: Network, done: np.ndarray) -> DeadlockError:
     """Follow who waits for whom, until the chain closes or ends."""
-    receives = np.flatnonzero((program.kind == Op.RECV) & started & ~done)
-    if not len(receives):
+    stuck = np.flatnonzero(_are_posted(program, network, done) & ~done)
+    if not len(stuck):
         rank = _owners(program, np.flatnonzero(~done)[:1])[0]
         return DeadlockError(
             f"the program deadlocks: an operation of rank {rank} needs itself, through others or through "
             "a later step. Remove one of those dependencies."
         )
-    ranks, first = np.unique(_owners(program, receives), return_index=True)
-    waiting = dict(zip(ranks.tolist(), receives[first].tolist(), strict=True))
-    chain, rank = [], int(ranks[0])
-    while rank in waiting:
-        receive = waiting.pop(rank)
-        chain.append(f"rank {rank} waits for rank {program.peer[receive]} (tag {program.tag[receive]})")
-        rank = int(program.peer[receive])
-    if len(chain) > SHOWN_RANKS:
-        chain[SHOWN_RANKS - 2 : -1] = [f"{len(chain) - SHOWN_RANKS + 1:,} more do likewise"]
-    if rank in ranks:
+    ranks, first = np.unique(_owners(program, stuck), return_index=True)
+    waiting = dict(zip(ranks.tolist(), stuck[first].tolist(), strict=True))
+    chain: dict[int, int] = {}
+    rank = int(ranks[0])
+    while rank in waiting and rank not in chain:
+        chain[rank] = waiting[rank]
+        rank = int(program.peer[chain[rank]])
+    waits = list(chain.items())
+    if rank in chain:
+        waits = waits[list(chain).index(rank) :]  # Those before only wait for the cycle.
+    sends = [program.kind[op] == Op.SEND for _, op in waits]
+    if rank in chain and any(sends):
+        remedy = (
+            f"which closes a cycle. From {format_size(network.rendezvous_bytes or 0)} a send waits for its "
+            "receive, so let one of them receive first."
+        )
+    elif rank in chain:
         remedy = "which closes a cycle. Let one of them send before it waits."
+    elif rank == ANY:
+        remedy = "and none sends that message. Check the peers, the tags and the steps."
     else:
-        remedy = "which does not send that message. Check the peers, the tags and the steps."
-    return DeadlockError(f"the program deadlocks: {', '.join(chain)}, {remedy}")
+        remedy = (
+            f"which does not {'receive' if sends[-1] else 'send'} that message. "
+            "Check the peers, the tags and the steps."
+        )
+    told = [_tell(program, *wait) for wait in waits[: SHOWN_RANKS - 1] + waits[SHOWN_RANKS - 1 :][-1:]]
+    if len(waits) > SHOWN_RANKS:
+        told[-2] = f"{len(waits) - SHOWN_RANKS + 1:,} more do likewise"
+    return DeadlockError(f"the program deadlocks: {', '.join(told)}, {remedy}")
+
+
+def _are_posted(program: Program, network: Network, done: np.ndarray) -> np.ndarray:
+    """The operations that can wait for another rank, and whose own needs are met."""
+    waits = program.kind == Op.RECV
+    if network.rendezvous_bytes is not None:
+        waits |= (program.kind == Op.SEND) & (program.amount >= network.rendezvous_bytes)
+    if program.synchronous:
+        waits &= program.step <= program.step[~done].min()
+    posted = np.zeros_like(done)
+    while True:  # One that is posted has started, which may be all that another needs.
+        met = done[program.needs]
+        if program.start_only is not None:
+            met |= posted[program.needs] & program.start_only
+        found = waits & (np.diff(ragged.starts(~met)[program.need_start]) == 0)
+        if np.array_equal(found, posted):
+            return posted
+        posted = found
+
+
+def _tell(program: Program, rank: int, op: int) -> str:
+    peer = "any rank" if program.peer[op] == ANY else f"rank {program.peer[op]}"
+    if program.kind[op] == Op.SEND:
+        return f"rank {rank} waits to send to {peer} (tag {program.tag[op]})"
+    return (
+        f"rank {rank} waits for {peer} ({'any tag' if program.tag[op] == ANY else f'tag {program.tag[op]}'})"
+    )

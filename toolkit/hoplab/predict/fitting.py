@@ -18,7 +18,9 @@ from hoplab.errors import UsageError
 MOST_REGIMES = 5
 FEWEST_SIZES = 3
 MOST_CUTS = 64  # Places at which a regime may start. A denser curve is cut between every few sizes.
-PRICE = 4.5  # Of a regime, in the information criterion's parameters. Noise then splits one line in a hundred.
+PRICE = (
+    4.5  # Of a regime, in the information criterion's parameters. Noise then splits one line in a hundred.
+)
 NOISE_FLOOR = 0.004  # Times are printed with three digits or so. Fitting any closer would fit the rounding.
 WARM_UP_SIZES = 3
 WARM_UP_EXCESS = 1.08  # A first size that is this much slower than the larger ones was timed cold.
@@ -42,7 +44,9 @@ def fit_curve(sizes_bytes: ArrayLike, times_us: ArrayLike) -> Fit:
     """The fewest lines that explain the times. A size that is given several times counts with its median."""
     sizes, times = _distinct(np.asarray(sizes_bytes, float), np.asarray(times_us, float))
     if len(sizes) < FEWEST_SIZES:
-        raise UsageError(f"a fit needs {FEWEST_SIZES} sizes or more, and there are {len(sizes)}. Sweep a range.")
+        raise UsageError(
+            f"a fit needs {FEWEST_SIZES} sizes or more, and there are {len(sizes)}. Sweep a range."
+        )
     cold = _warm_up(sizes, times)
     warm_up, sizes, times = tuple(map(int, sizes[:cold])), sizes[cold:], times[cold:]
     lines, errors = [], []
@@ -83,7 +87,9 @@ def _runs(sizes: np.ndarray, times: np.ndarray) -> list[tuple[int, int]]:
 
     @cache
     def squares(start: int, end: int) -> float:
-        return float(np.square(_line(sizes[start:end], times[start:end])[2]).sum()) if end - start > 1 else inf
+        return (
+            float(np.square(_line(sizes[start:end], times[start:end])[2]).sum()) if end - start > 1 else inf
+        )
 
     @cache
     def best(runs: int, end: int) -> tuple[float, tuple[int, ...]]:
@@ -91,7 +97,9 @@ def _runs(sizes: np.ndarray, times: np.ndarray) -> list[tuple[int, int]]:
         if runs == 1:
             return squares(0, end), (0,)
         options = ((*best(runs - 1, cut), cut) for cut in cuts if cut < end)
-        return min(((total + squares(cut, end), (*starts, cut)) for total, starts, cut in options), default=(inf, ()))
+        return min(
+            ((total + squares(cut, end), (*starts, cut)) for total, starts, cut in options), default=(inf, ())
+        )
 
     def score(runs: int) -> float:
         variance = best(runs, count)[0] / max(1, count - 3 * runs + 1)

@@ -4,7 +4,18 @@ from pathlib import Path
 
 import psutil
 
+from hoplab.errors import UnsupportedError
+from hoplab.units import format_size
+
 CGROUP = Path("/sys/fs/cgroup")
+
+
+def require(needed_bytes: int, what: str) -> None:
+    if needed_bytes > (free_bytes := available_bytes()):
+        raise UnsupportedError(
+            f"{what} may take {format_size(needed_bytes)} of memory, and {format_size(free_bytes)} is free. "
+            "Use fewer ranks, or an algorithm with fewer or nearer messages."
+        )
 
 
 def available_bytes() -> int:

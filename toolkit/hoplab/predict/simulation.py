@@ -1,78 +1,124 @@
 """Predicting a time: by simulating a program, or from a formula."""
 
 import threading
-from dataclasses import dataclass
-from numbers import Integral
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from hoplab import topology as topologies
-from hoplab.errors import StoppedError, UsageError, unknown_name
+from hoplab.errors import StoppedError, UnsupportedError
 from hoplab.predict import checks, networks
 from hoplab.predict.networks import DEFAULT_NETWORK, Network
+from hoplab.predict.setting import Setting
 from hoplab.schedule.cost import Cost
-from hoplab.schedule.program import Program
-from hoplab.topology import Topology
+from hoplab.schedule.program import Op, Program
+from hoplab.units import format_time
 
-CONTENTIONS = ("none", "shared", "exclusive")
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from hoplab.predict.core.layout import Layout
+
 EFFORT = 200_000  # Steps between looks at Stop and Ctrl-C: a few milliseconds.
 
 
-@dataclass(frozen=True, eq=False)
+class Record(NamedTuple):
+    marks: np.ndarray  # For each operation, the fields of a `Mark`.
+    last: int  # The operation that ended last.
+
+
 class Simulation:
-    time_us: float  # When the last rank finishes.
-    rank_time_us: np.ndarray
+    """What became of a program. The three tables are worked out when first read.
+
+    Attributes
+    ----------
+    time_us
+        When the last rank finishes.
+    rank_time_us
+        When each rank does.
+    """
+
+    def __init__(
+        self, program: Program, setting: Setting, stop: threading.Event | None = None, record: bool = False
+    ) -> None:
+        checks.check(program, setting)
+        self.program, self.setting = program, setting
+        memory = _run(program, setting, stop, record)
+        self.rank_time_us: np.ndarray = memory.arrays["finish_ns"] / 1e3
+        self.time_us = float(self.rank_time_us.max())
+        self._kept = _record_of(memory) if record else None
+
+    @cached_property
+    def _record(self) -> Record:
+        """A record costs memory, so it is taken in a second run, which goes exactly as the first."""
+        return self._kept or _record_of(_run(self.program, self.setting, None, record=True))
+
+    @cached_property
+    def timeline(self) -> "pd.DataFrame":
+        """A row for each operation: rank, kind, peer, tag, size_bytes, step, start_us and end_us.
+
+        A send lasts until its port is free, and a receive from its posting until its message is in.
+        """
+        from hoplab.predict import tables
+
+        return tables.timeline(self.program, self._record.marks)
+
+    @cached_property
+    def critical_path(self) -> "pd.DataFrame":
+        """The messages and computations that waited for one another, end to end from 0 to `time_us`."""
+        from hoplab.predict import tables
+
+        return tables.critical_path(self.program, *self._record, self.time_us)
+
+    @cached_property
+    def link_load(self) -> "pd.DataFrame":
+        """A row for each used channel: source, target, messages, bytes, busy_us and utilisation."""
+        import pandas as pd
+
+        from hoplab.predict import routes
+
+        load = routes.load(self.program, self.setting, np.flatnonzero(self.program.kind == int(Op.SEND)))
+        return pd.DataFrame(load._asdict()).assign(utilisation=load.busy_us / (self.time_us or 1))
+
+    def __repr__(self) -> str:
+        where = f"{self.program.ranks:,} ranks on {self.setting.topology}, {self.setting.network}"
+        return f"<Simulation of {where}: {format_time(self.time_us)}>"
 
 
 def simulate(
     program: Program,
-    topology: str | Topology = "full",
-    network: str | Network = DEFAULT_NETWORK,
+    topology: Any = "full",
+    network: Any = DEFAULT_NETWORK,
     *,
-    contention: str = "shared",
-    ports: int | str = 1,
     stop: threading.Event | None = None,
+    **options: Any,
 ) -> Simulation:
-    """Run a program in simulated time. The same arguments always give the same result.
+    """Run a program in simulated time, with the options of `Setting.read`.
 
-    Parameters
-    ----------
-    contention
-        "none": messages never meet on a channel. "shared": they share it, max-min fairly.
-        "exclusive": a message holds its whole path.
-    ports
-        How many messages a rank can send at once, and how many it can receive; or "all".
-    stop
-        Setting it, from any thread, raises StoppedError.
-
-    Raises
-    ------
-    DeadlockError
-        If the program cannot finish.
-    UnsupportedError
-        If the topology cannot have the program's ranks, or memory would not suffice.
+    Setting `stop`, from any thread, raises StoppedError.
     """
-    topology, network = topologies.resolve(topology, program.ranks), networks.resolve(network)
-    if contention not in CONTENTIONS:
-        raise unknown_name("contention", contention, CONTENTIONS)
-    ports = _count_ports(ports, len(program))
-    checks.check(program, topology)
-    if ports == 1 and topology.diameter <= 1 and not len(program.path_nodes):
-        contention = "none"  # A channel serves one sender, who sends one message at a time.
+    return Simulation(program, Setting.read(program.ranks, topology, network, **options), stop)
 
-    from hoplab.predict.core import layout, loop, state  # Only now, as numba is slow to import.
 
-    memory = layout.Layout(program, topology, network, state.Contention[contention.upper()], ports)
+def _run(program: Program, setting: Setting, stop: threading.Event | None, record: bool) -> "Layout":
+    from hoplab.predict.core import layout, loop  # Only now, as numba is slow to import.
+
+    memory = layout.Layout(program, setting, record)
     loop.prepare(memory.state)
     while True:
         if stop is not None and stop.is_set():
             raise StoppedError("the simulation was stopped.")
         if not loop.advance(memory.state, EFFORT):
             break
+    if not np.isfinite(memory.state.now_ns):
+        raise UnsupportedError("the simulated time is too large to count. Check the network's figures.")
     if memory.state.completed < len(program):
-        raise checks.deadlock(program, memory.arrays["done"] > 0, memory.arrays["pending"] == 0)
-    rank_time_us = memory.arrays["finish_ns"] / 1e3
-    return Simulation(float(rank_time_us.max()), rank_time_us)
+        raise checks.deadlock(program, setting.network, memory.arrays["done"] > 0)
+    return memory
+
+
+def _record_of(memory: "Layout") -> Record:
+    return Record(memory.records("marks"), memory.state.latest)
 
 
 def model_time_us(cost: Cost, network: str | Network = DEFAULT_NETWORK) -> float:
@@ -80,14 +126,6 @@ def model_time_us(cost: Cost, network: str | Network = DEFAULT_NETWORK) -> float
     network = networks.resolve(network)
     size_bytes = cost.bytes / cost.rounds if cost.rounds else 0
     round_ns = network.regime(size_bytes).alone_ns(size_bytes) + network.hop_ns
+    if network.rendezvous_bytes is not None and size_bytes >= network.rendezvous_bytes:
+        round_ns += 2 * (network.regimes[0].alone_ns(0) + network.hop_ns)
     return (cost.rounds * round_ns + cost.reduced * network.reduce_byte_ns) / 1e3
-
-
-def _count_ports(ports: int | str, operations: int) -> int:
-    if ports == "all":
-        return operations
-    if isinstance(ports, str) and ports.isdecimal():
-        ports = int(ports)
-    if isinstance(ports, bool) or not isinstance(ports, Integral) or int(ports) < 1:
-        raise UsageError(f"cannot give a rank {ports!r} ports. Use a whole number from 1, or 'all'.")
-    return min(int(ports), operations)

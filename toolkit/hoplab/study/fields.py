@@ -1,22 +1,25 @@
 """The fields of a study. Its keywords, TOML keys, command-line options and columns all come from `FIELDS`."""
 
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 from hoplab import topology
+from hoplab.algorithms.own import read_algorithm
 from hoplab.apis.registry import APIS
 from hoplab.errors import UsageError
 from hoplab.kernels.cases import BUFFERS, OPERATIONS
-from hoplab.predict import CONTENTIONS, networks
+from hoplab.predict import CONTENTIONS, SWITCHINGS, networks
+from hoplab.predict.setting import fraction
 from hoplab.schedule.arrival import read_skew
 from hoplab.specs import Spec
 from hoplab.study.values import ALL, Reader, is_all, items, one_of, whole
+from hoplab.topology import placement
 from hoplab.topology.sizing import MAX_RANKS
 from hoplab.units import format_size, parse_sizes
 
 AUTO = "auto"
 ORIGINS = ("measured", "simulated", "modelled")
-PLACEMENTS, SWITCHINGS = ("identity",), ("wormhole",)  # The only ones that the simulator has.
 REDUCTIONS = ("sum", "prod", "min", "max", "band", "bor", "bxor")
 DTYPES = ("float32", "float64", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
 LARGEST_SIZE = 1 << 40  # Times the ranks, a count of bytes must still fit 64 bits.
@@ -44,12 +47,11 @@ class Field:
             return traits.collective  # An overlay rewrites a schedule, and only collectives have one.
         return origin in self.origins and (not self.trait or getattr(traits, self.trait))
 
-
-def _algorithm(item: object) -> list[str]:
-    """Only the spelling: the names and options are checked once the operations are known."""
-    if not isinstance(item, str):
-        raise UsageError(f"{item!r} is not an algorithm. Give a name such as 'ring' or 'knomial:radix=4'.")
-    return [str(Spec.parse(item))]
+    def axis(self, operation: str, origin: str, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        """What a study's values are for one kind of point."""
+        if self.name == "api" and origin == "simulated" and values != (self.default,):
+            return values  # Each is recorded and replayed. Otherwise the schedule itself is simulated.
+        return values if self.applies(operation, origin) else (None,)
 
 
 def _topology(item: Any) -> list[Any]:
@@ -82,6 +84,18 @@ def _ports(item: object) -> list[int | str]:
     return [ALL] if is_all(item) else [*whole("ports", 1, MAX_RANKS)(item)]
 
 
+def _placement(item: object) -> list[Any]:
+    if is_all(item):
+        return list(placement.PLACEMENTS)
+    if isinstance(item, Integral):
+        raise UsageError("a list of nodes would be several placements. Wrap it, as in hl.Placement([1, 0]).")
+    return [placement.resolve(item)]
+
+
+def _fraction(kind: str) -> Reader:
+    return lambda item: [f"{100 * fraction(kind, item):.6g}%"]
+
+
 def _transports() -> list[str]:
     return list(dict.fromkeys(name for api in APIS.values() for name in api.transports))
 
@@ -95,7 +109,7 @@ FIELDS = {
         Field("operation", one_of("operation", lambda: OPERATIONS), "pingpong", "What to time."),
         Field("api", one_of("api", lambda: APIS), "comm", "The API to talk through.", MEASURED),
         Field("transport", one_of("transport", _transports), None, "What moves the bytes.", MEASURED),
-        Field("algorithm", _algorithm, AUTO, "How a collective is done.", trait="collective"),
+        Field("algorithm", read_algorithm, AUTO, "How a collective is done.", trait="collective"),
         Field("topology", _topology, "full", "Who is wired to whom.", SIMULATED),
         Field("network", _network, networks.DEFAULT_NETWORK, "How fast the links are.", PREDICTED),
         Field("ranks", whole("ranks", 1, MAX_RANKS, doubling=True), None, "How many processes take part."),
@@ -112,7 +126,7 @@ FIELDS = {
             "reduces",
         ),
         Field("buffers", one_of("buffers", lambda: BUFFERS), None, "Shared or private arrays.", MEASURED),
-        Field("placement", one_of("placement", lambda: PLACEMENTS), "identity", "Ranks' nodes.", SIMULATED),
+        Field("placement", _placement, "identity", "Which node each rank runs on.", SIMULATED),
         Field(
             "switching", one_of("switching", lambda: SWITCHINGS), "wormhole", "How nodes relay.", SIMULATED
         ),
@@ -142,6 +156,14 @@ FIELDS = {
             "How late a quarter of the ranks arrive, such as 10us.",
             MEASURED + SIMULATED,
             "collective",
+        ),
+        Field("noise", _fraction("noise"), None, "The mean random delay, such as 5%.", SIMULATED),
+        Field(
+            "background",
+            _fraction("background"),
+            None,
+            "Other jobs' traffic, such as 20% of a link.",
+            SIMULATED,
         ),
     )
 }

@@ -10,6 +10,7 @@ from hoplab import predict
 from hoplab.algorithms import registry as algorithms
 from hoplab.errors import DeadlockError, ScheduleError, UnsupportedError, UsageError
 from hoplab.predict import networks
+from hoplab.schedule.arrival import skewed
 from hoplab.schedule.cost import Cost
 from hoplab.schedule.program import Op, Program, lower
 from hoplab.schedule.schedule import Schedule
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 MOST_MOVES_TO_VERIFY = 1 << 20  # A proof follows each move of each block: about a second for this many.
 RANKS_A_MOVE = 512  # In a reduction or barrier it follows each rank's part too, this many for a move's cost.
 WINDOW = 64  # Messages of a stream, as in OSU's bandwidth test.
+SIMULATOR_FIELDS = ("contention", "ports", "switching", "placement", "noise", "background", "seed")
 POINT_S, RANK_S = 1e-3, 1e-5  # For the time left: what a point takes, and what each simulated rank adds.
 
 
@@ -63,6 +65,7 @@ class Predictor:
         )
         if algorithm == AUTO:
             algorithm = self._planner.choose(operation, ranks, size, shared=False)
+        sized = algorithms.sized(operation, algorithm, ranks, size)
         if point["origin"] == "modelled":
             cost = algorithms.cost(operation, algorithm, ranks, size)
             time_us = predict.model_time_us(cost, point["network"])
@@ -70,8 +73,8 @@ class Predictor:
         itemsize = np.dtype(point["dtype"] or np.uint8).itemsize
         if size % itemsize:
             raise UnsupportedError(f"{size} bytes is not a whole number of {point['dtype']} elements.")
-        schedule, verified = self._schedule(operation, algorithm, ranks, point["root"] or 0)
-        time_us = self._simulate(point, lower(schedule, size, itemsize))
+        schedule, verified = self._schedule(operation, sized, ranks, point["root"] or 0)
+        time_us = self._simulate(point, skewed(lower(schedule, size, itemsize), point["skew"], point["seed"]))
         found = {"algorithm": algorithm, "time_us": time_us, "verified": verified}
         return found | patterns.counts(schedule, size, itemsize)
 
@@ -91,10 +94,17 @@ class Predictor:
         return {"time_us": time_us} | patterns.pair_counts(size)
 
     def _simulate(self, point: Point, program: Program) -> float:
-        options = {name: point[name] for name in ("contention", "ports")}
-        return predict.simulate(
-            program, point.topology(), point["network"], stop=self._stop, **options
-        ).time_us
+        return simulate_point(point, program, self._stop)
+
+
+def simulate_point(
+    point: Point, program: Program, stop: threading.Event, network: predict.Network | None = None
+) -> float:
+    """A program's time in µs, on the point's topology and with its options."""
+    options = {name: point[name] for name in SIMULATOR_FIELDS}
+    return predict.simulate(
+        program, point.topology(), network or point["network"], stop=stop, **options
+    ).time_us
 
 
 def _proved_schedule(operation: str, algorithm: str, ranks: int, root: int) -> tuple[Schedule, bool]:

@@ -1,7 +1,7 @@
 """Pools, heaps and queues in memory that was set aside beforehand."""
 
 from hoplab.native.jit import inner
-from hoplab.native.structs import Struct
+from hoplab.native.structs import Int32, Struct
 from hoplab.predict.core.columns import Int32s
 
 NONE = -1
@@ -39,7 +39,8 @@ def give_back(pool: Pool, address: int) -> None:
 
 
 class Item(Struct):
-    place: int  # In its heap, or 0 when outside.
+    place: Int32  # In its heap, or 0 when outside.
+    subject: Int32
 
 
 class Entry(Struct):

@@ -15,14 +15,19 @@ class What(IntEnum):
     DISPATCH = 0  # A rank starts whatever it can.
     CPU_FREE = 1
     COMPLETE = 2
-    REQUEST = 3  # A wormhole has its port, and asks for its path.
-    DEPART = 4  # A message has all that it needs to leave.
-    ENTER = 5  # Its first byte is on the wire.
-    DRAINED = 6  # Its last byte has left.
-    SENT = 7  # The sender's port is free.
-    ARRIVE = 8  # Its head is at the receiver.
-    RECEIVED = 9  # The receiver's port is free.
-    DELIVER = 10  # One condition of its delivery is met.
+    STARTED = 3
+    ANNOUNCE = 4  # A message's envelope is at the receiver.
+    CLEARED = 5  # The receiver's answer to a rendezvous is at the sender.
+    SENT = 6  # The sender's port is free.
+    ARRIVE = 7  # A message's head is at the receiver.
+    RECEIVED = 8  # The receiver's port is free.
+    DELIVER = 9  # One condition of its delivery is met.
+    # The rest happen on the wire, to one leg of a message: its whole route, or a hop if it is forwarded.
+    REQUEST = 10  # A wormhole asks for its channels.
+    DEPART = 11  # It has all that it needs to leave.
+    ENTER = 12  # Its first byte is on the wire.
+    DRAINED = 13  # Its last byte has left.
+    STRANGER = 14  # A node starts a message of the background traffic.
 
 
 @inner
@@ -35,6 +40,7 @@ def _batch(sim: State, time_ns: float) -> Batch:
 def post(sim: State, time_ns: float, what: What, subject: int) -> None:
     event, batch = Event(take(sim.events)), _batch(sim, time_ns)
     event.place, event.next, event.what, event.subject = 0, Event(0), what.value, subject
+    sim.busy += what.value < What.REQUEST.value
     if batch.last and batch.time_ns == time_ns:
         batch.last.next = event
     else:

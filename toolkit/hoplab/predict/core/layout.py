@@ -11,14 +11,14 @@ from hoplab.predict.core.columns import Column
 from hoplab.predict.core.containers import NEVER, NONE, Entry, Heap, Pool
 from hoplab.predict.core.events import BATCH_BITS
 from hoplab.predict.core.state import Claim, Contention, Costs, Event, Flow, Link, State
-from hoplab.predict.memory import available_bytes
+from hoplab.predict.memory import require
 from hoplab.predict.networks import Network
-from hoplab.schedule.program import Op, Program
-from hoplab.topology.base import Topology
-from hoplab.units import format_size
+from hoplab.predict.setting import Setting
+from hoplab.schedule.program import ANY, Op, Program
 
 MAX_INDEX = 2**30  # Operations and needs are numbered in 32 bits, and an operation may take two tickets.
-MAX_BUCKETS = 2**22  # 32 MB. Each longer chain costs less than the cache misses of a larger table.
+MAX_BUCKETS = 2**21  # 16 MB. Each longer chain costs less than the cache misses of a larger table.
+STRANGER_BYTES = 64 * 1024  # The mean of background messages: long enough that bandwidth is what they take.
 
 
 @dataclass(frozen=True)
@@ -34,46 +34,52 @@ class Peak:
 class Layout:
     """A State, with the arrays that it points into."""
 
-    def __init__(
-        self, program: Program, topology: Topology, network: Network, contention: Contention, ports: int
-    ) -> None:
+    def __init__(self, program: Program, setting: Setting, record: bool = False) -> None:
         self.arrays: dict[str, np.ndarray] = {}
         self._structs: list[Struct] = []
-        messages = int(np.count_nonzero(program.kind == Op.SEND))
-        longest = max(
-            topology.diameter, int(np.diff(program.path_start).max()) if len(program.path_nodes) else 0
-        )
-        peak = _peak(program, topology, contention, messages, min(messages, ports * program.ranks), longest)
-        matches = _power_of_two(max(messages, len(program) // 4))
-        buckets = _power_of_two(min(peak.links, MAX_BUCKETS))
+        self._program, self._setting = program, setting
+        topology, operations, ranks = setting.topology, len(program), program.ranks
+        self._messages = int(np.count_nonzero(program.kind == int(Op.SEND)))
+        self._longest = topology.diameter
+        if len(program.path_nodes):
+            self._longest = max(self._longest, int(np.diff(program.path_start).max()))
+        self._forwards = setting.switching == "store-and-forward" and self._longest > 1
+        self._uneven = bool(np.any(np.not_equal(topology.speeds, 1) | np.not_equal(topology.widths, 1)))
+        stranger_ns = STRANGER_BYTES * setting.network.regime(STRANGER_BYTES).byte_ns
+        self._strangers = ranks if setting.background and stranger_ns and ranks > 1 else 0
+        self._contention = Contention[setting.contention.upper()]
+        if setting.ports == 1 and self._longest <= 1 and not self._strangers:
+            self._contention = Contention.NONE  # A channel serves one sender, one message at a time.
 
-        operations = len(program)
+        peak = self._peak()
+        matches = _power_of_two(max(self._messages, operations // 4))
+        buckets = _power_of_two(min(peak.links, MAX_BUCKETS))
         pools: dict[str, tuple[type[Struct], int]] = {
             "events": (Event, peak.events),
             "flows": (Flow, peak.flows),
+            "claims": (Claim, peak.claims),
+            "links": (Link, peak.links),
         }
-        pools |= {"claims": (Claim, peak.claims), "links": (Link, peak.links)}
         heaps = {"calendar": peak.events, "draining": peak.flows, "filling": peak.links}
-        lengths = dict.fromkeys(("owner", "pending", "done", "behind", "ticket", "match"), operations)
-        lengths |= {"dependent_start": operations + 1, "dependents": len(program.needs)}
-        lengths |= {"rank": program.ranks, "finish_ns": program.ranks, "route": longest + 1}
-        lengths |= {"unmatched": 2 * matches, "buckets": buckets, "batches": 2**BATCH_BITS}
-        _refuse_excess(
-            program,
+        lengths = self._lengths(record) | {"unmatched": 2 * matches, "buckets": buckets}
+        what = f"simulating {operations:,} operations on {ranks:,} ranks"
+        require(
             sum(count * kind.SIZE for kind, count in pools.values())
             + sum(heaps.values()) * Entry.SIZE
             + sum(count * _class_of(name).SIZE for name, count in lengths.items()),
+            what,
         )
+        if max(operations, len(program.needs)) > MAX_INDEX:
+            raise UnsupportedError(f"{what} passes the limit of {MAX_INDEX:,} operations. Use fewer ranks.")
 
         self.state = State.allocate(
             operations=operations,
-            ranks=program.ranks,
-            ports=ports,
-            contention=contention,
-            rule=topology.rule,
-            axes=len(topology.shape),
+            ranks=ranks,
+            ports=setting.ports,
+            contention=self._contention,
             match_mask=matches - 1,
             bucket_mask=buckets - 1,
+            latest=NONE,
         )
         for name, count in lengths.items():
             self.state.update(**{name: self._zeros(name, _class_of(name), count)})
@@ -82,19 +88,101 @@ class Layout:
         for name, count in heaps.items():
             self._attach(name, Heap.allocate(entries=self._zeros(name, Entry, count + 1)))
         self.arrays["unmatched"].fill(NONE)
-        self._borrow("shape", topology.shape)
-        self._load_program(program)
-        self._load_network(network)
+        self._load_program()
+        self._load_topology()
+        self._load_network(setting.network)
+        self._load_disturbances(stranger_ns)
 
-    def _load_program(self, program: Program) -> None:
-        paths = ("path_start", "path_nodes") if len(program.path_nodes) else ()
-        for name in ("rank_start", "kind", "peer", "tag", "amount", "need_start", "needs", *paths):
+    def records(self, name: str) -> np.ndarray:
+        """An array of structs, as one whose fields have names."""
+        kind = _class_of(name)
+        fields = {key: (np.dtype(field.storage.c_type), field.offset) for key, field in kind.FIELDS.items()}
+        return self.arrays[name].view(np.dtype(fields))[:, 0]
+
+    def _lengths(self, record: bool) -> dict[str, int]:
+        operations, ranks = len(self._program), self._program.ranks
+        lengths = dict.fromkeys(("owner", "pending", "done", "ticket", "match"), operations)
+        lengths |= {"dependent_start": operations + 1, "dependents": len(self._program.needs)}
+        lengths |= {"behind": operations + self._strangers, "rank": ranks, "finish_ns": ranks}
+        lengths |= {"route": self._longest + 2, "batches": 2**BATCH_BITS}
+        for wanted, more in (
+            (self._uneven, {"speed": operations}),
+            (self._forwards, {"hops_done": operations + self._strangers, "port_freed_ns": ranks}),
+            (self._setting.noise, {"noise": operations}),
+            (self._strangers, {"strangers": ranks}),
+            (record, {"marks": operations, "cpu_holder": ranks, "freer": ranks}),
+        ):
+            lengths |= more if wanted else {}
+        return lengths
+
+    def _peak(self) -> Peak:
+        program, messages, strangers = self._program, self._messages, self._strangers
+        active = min(
+            messages, self._setting.ports * program.ranks
+        )  # Holding a sender's port, or a receiver's.
+        # An operation has a STARTED and a COMPLETE. A message has at most one event of its envelope, one of
+        # its head and one of its tail. A port in use has one, and a rank a DISPATCH and a CPU_FREE.
+        events = len(program) * (1 + (program.start_only is not None)) + 3 * messages + 2 * active
+        events += 2 * program.ranks + strangers + active  # A wormhole's DEPART may meet its DRAINED.
+        if self._contention == Contention.NONE:
+            return Peak(events, 0, 0, 0)
+        if self._forwards:  # A message that has left its sender holds no port.
+            flows = claims = messages + strangers
+            events += messages
+        else:
+            flows, claims = active + strangers, active * self._longest
+            if claims > 4 * len(program):  # Large enough to matter: count the longest routes that there are.
+                claims = self._longest_routes(active)
+            claims += strangers * self._longest
+        channels, own_links = self._setting.topology.channels, flows * self._uneven
+        # A link outlives its last claim until the next repair of the rates, or until it has been handed over.
+        links = min(channels, 2 * claims) + 2 * own_links
+        if self._contention == Contention.EXCLUSIVE:
+            claims = min(claims, channels) + self._longest
+        return Peak(events, flows, claims + own_links, links)
+
+    def _longest_routes(self, count: int) -> int:
+        program, setting = self._program, self._setting
+        sends = np.flatnonzero(program.kind == int(Op.SEND))
+        hops = np.concatenate(
+            [  # In pieces, since the distances take several times their own memory to work out.
+                setting.topology.distances(
+                    setting.node_of(np.searchsorted(program.rank_start, some, "right") - 1),
+                    setting.node_of(program.peer[some]),
+                )
+                for some in np.array_split(sends, 1 + len(sends) // 2**16)
+            ]
+        )
+        if len(program.path_nodes):
+            hops = np.maximum(hops, np.diff(program.path_start)[sends] - 1)
+        hops.partition(len(hops) - count)
+        return int(hops[len(hops) - count :].sum())
+
+    def _load_program(self) -> None:
+        program = self._program
+        names = ["rank_start", "kind", "peer", "tag", "amount", "need_start", "needs"]
+        names += ["path_start", "path_nodes"] if len(program.path_nodes) else []
+        names += ["start_only"] if program.start_only is not None else []
+        for name in names:
             self._borrow(name, getattr(program, name))
+        receives = program.kind == int(Op.RECV)
+        self.state.wildcards = int(np.any(receives & ((program.peer == ANY) | (program.tag == ANY))))
         if program.synchronous and len(program):
             self._borrow("release_order", np.argsort(program.step, kind="stable"))
             self._borrow("phase_end", np.unique(program.step, return_counts=True)[1].cumsum())
         else:
             self._borrow("phase_end", [len(program)])
+
+    def _load_topology(self) -> None:
+        topology = self._setting.topology
+        speeds, widths = np.asarray(topology.speeds, float), np.asarray(topology.widths, float)
+        self.state.update(rule=topology.rule, axes=len(topology.shape), kinds=len(speeds) * self._uneven)
+        self._borrow("shape", topology.shape)
+        self._borrow("speeds", speeds)
+        room = widths if self._contention == Contention.EXCLUSIVE else widths * speeds
+        self._borrow("capacities", np.concatenate([room, speeds]))
+        if self._setting.nodes is not None:
+            self._borrow("node", self._setting.nodes)
 
     def _load_network(self, network: Network) -> None:
         costs = Costs.allocate(len(network.regimes))
@@ -103,7 +191,24 @@ class Layout:
             figures = {name: value for name, value in asdict(regime).items() if name != "from_bytes"}
             costs.at(index).update(until_bytes=end, **figures)
         self._attach("costs", costs)
-        self.state.update(reduce_byte_ns=network.reduce_byte_ns, hop_ns=network.hop_ns)
+        self.state.update(
+            reduce_byte_ns=network.reduce_byte_ns,
+            copy_byte_ns=network.copy_byte_ns,
+            hop_ns=network.hop_ns,
+            rendezvous_bytes=NEVER if network.rendezvous_bytes is None else network.rendezvous_bytes,
+            envelope_ns=network.regimes[0].alone_ns(0),
+        )
+
+    def _load_disturbances(self, stranger_ns: float) -> None:
+        setting = self._setting
+        if setting.noise:
+            np.random.default_rng([setting.seed, 1]).standard_exponential(out=self.arrays["noise"])
+            self.arrays["noise"] *= setting.noise
+        if self._strangers:
+            dice = np.random.default_rng([setting.seed, 2]).integers(2**63, size=self._strangers)
+            self.records("strangers")["dice"] = dice
+            rest_ns = stranger_ns * (1 - setting.background) / setting.background
+            self.state.update(stranger_wire_ns=stranger_ns, stranger_rest_ns=rest_ns)
 
     def _zeros(self, name: str, kind: type[Struct], count: int) -> int:
         """The address of `count` zeroed items. The system supplies their pages only as they are touched."""
@@ -125,42 +230,3 @@ def _class_of(field: str) -> Any:
 
 def _power_of_two(least: int) -> int:
     return 1 << max(least - 1, 0).bit_length()
-
-
-def _peak(
-    program: Program, topology: Topology, contention: Contention, messages: int, active: int, longest: int
-) -> Peak:
-    """`active` is the most messages that can hold a sender's port together, and so a receiver's."""
-    # An operation has one COMPLETE and a message two DELIVERs, one of them after its ARRIVE. A port in use
-    # has one event at a time, and a rank a DISPATCH and a CPU_FREE.
-    events = len(program) + 2 * messages + 2 * active + 2 * program.ranks
-    if contention == Contention.NONE:
-        return Peak(events, 0, 0, 0)
-    claims = active * longest
-    if claims > 4 * len(program):  # Large enough to matter: count the longest routes that there really are.
-        hops = _hops(program, topology)
-        claims = int(np.partition(hops, messages - active)[messages - active :].sum())
-    # A link outlives its last claim until the next repair of the rates, or until it has been handed over.
-    links = min(topology.channels, 2 * claims)
-    if contention == Contention.EXCLUSIVE:
-        claims = min(claims, topology.channels) + longest
-    return Peak(events, active, claims, links)
-
-
-def _hops(program: Program, topology: Topology) -> np.ndarray:
-    sends = np.flatnonzero(program.kind == Op.SEND)
-    hops = topology.distances(np.searchsorted(program.rank_start, sends, "right") - 1, program.peer[sends])
-    if len(program.path_nodes):
-        return np.maximum(hops, np.diff(program.path_start)[sends] - 1)
-    return hops
-
-
-def _refuse_excess(program: Program, needed_bytes: int) -> None:
-    what = f"simulating {len(program):,} operations on {program.ranks:,} ranks"
-    if needed_bytes > (free_bytes := available_bytes()):
-        raise UnsupportedError(
-            f"{what} may take {format_size(needed_bytes)} of memory, and {format_size(free_bytes)} is free. "
-            "Use fewer ranks, an algorithm with fewer or nearer messages, or contention='none'."
-        )
-    if max(len(program), len(program.needs)) > MAX_INDEX:
-        raise UnsupportedError(f"{what} passes the limit of {MAX_INDEX:,} operations. Use fewer ranks.")

@@ -3,11 +3,13 @@
 from hoplab.native.jit import inner, jit
 from hoplab.predict.core.containers import NEVER, NONE, enqueue, give_back, least_key
 from hoplab.predict.core.events import What, next_batch, post
-from hoplab.predict.core.exclusive import hand_over, request_path
-from hoplab.predict.core.ranks import complete, deliver, dispatch, satisfy, wake
-from hoplab.predict.core.shared import join, leave, repair
+from hoplab.predict.core.exclusive import hand_over
+from hoplab.predict.core.legs import move, start_strangers
+from hoplab.predict.core.matching import announce, deliver, is_buffered
+from hoplab.predict.core.ranks import dispatch, satisfy, tell_dependents, wake
+from hoplab.predict.core.shared import leave, repair
 from hoplab.predict.core.state import Contention, Flow, State
-from hoplab.predict.core.wire import billed_bytes, close_flow, costs_of, open_flow, trace_route
+from hoplab.predict.core.wire import close_flow
 
 SAME_TIME = 1 + 1e-13  # Flows that end together but for rounding do so in one repair of the rates.
 
@@ -29,57 +31,56 @@ def prepare(sim: State) -> None:
         for edge in range(sim.need_start[op], sim.need_start[op + 1]):
             need = sim.needs[edge]
             sim.dependent_start[need] -= 1
-            sim.dependents[sim.dependent_start[need]] = op
-
-
-@inner
-def _move_message(sim: State, what: int, send: int) -> None:
-    """Take a message through one stage of its way, from its sender's port to its receiver's."""
-    now, costs = sim.now_ns, costs_of(sim, send)
-    wire_ns = billed_bytes(sim, costs, send) * costs.byte_ns
-    hops = trace_route(sim, send) if sim.hop_ns or what == What.ENTER else 0
-    flight_ns = costs.overhead_ns + costs.latency_ns + hops * sim.hop_ns
-    if what == What.DEPART:
-        post(sim, now + flight_ns, What.ARRIVE, send)
-        if sim.contention == Contention.SHARED and wire_ns:
-            post(sim, now + costs.startup_ns, What.ENTER, send)
-        elif sim.contention != Contention.EXCLUSIVE:
-            post(sim, now + costs.startup_ns + wire_ns, What.DRAINED, send)
-    elif what == What.ENTER:
-        join(sim, open_flow(sim, send, hops, now + wire_ns))
-    elif what == What.DRAINED:
-        post(sim, now + costs.gap_ns, What.SENT, send)
-        post(sim, now + flight_ns + costs.overhead_ns, What.DELIVER, send)
+            sim.dependents[sim.dependent_start[need]] = ~op if sim.start_only and sim.start_only[edge] else op
+    if sim.strangers:
+        start_strangers(sim)
 
 
 @inner
 def _handle(sim: State, what: int, subject: int) -> None:
+    if what >= What.REQUEST:
+        move(sim, what, subject)
+        return
+    sim.busy -= 1
     if what == What.DISPATCH:
         dispatch(sim, subject)
-    elif what == What.COMPLETE:
-        complete(sim, subject)
+    elif what in (What.COMPLETE.value, What.STARTED.value):
+        tell_dependents(sim, subject, what == What.COMPLETE)
     elif what == What.DELIVER:
         deliver(sim, subject)
-    elif what == What.CPU_FREE:
-        sim.rank.at(subject).cpu_busy = 0
-        sim.finish_ns[subject] = sim.now_ns
-        wake(sim, subject)
-    elif what == What.SENT:
-        sim.rank.at(sim.owner[subject]).sending -= 1
-        if not costs_of(sim, subject).buffered:
-            post(sim, sim.now_ns, What.COMPLETE, subject)
-        wake(sim, sim.owner[subject])
-    elif what == What.ARRIVE:
-        rank = sim.rank.at(sim.peer[subject])
-        rank.arrivals = enqueue(sim.behind, rank.arrivals, subject)
-        wake(sim, sim.peer[subject])
-    elif what == What.RECEIVED:
-        sim.rank.at(subject).receiving -= 1
-        wake(sim, subject)
-    elif what == What.REQUEST:
-        request_path(sim, subject)
+    elif what == What.ANNOUNCE:
+        announce(sim, subject)
     else:
-        _move_message(sim, what, subject)
+        wake(sim, _update_rank(sim, what, subject))
+
+
+@inner
+def _update_rank(sim: State, what: int, subject: int) -> int:
+    """Give a rank something to do, or the means to do it. Returns that rank."""
+    index = subject
+    if what == What.CPU_FREE:
+        sim.rank.at(index).cpu_busy = 0
+        sim.finish_ns[index] = sim.now_ns
+        if sim.marks:
+            sim.latest = sim.freer[index] = sim.cpu_holder[index]
+    elif what == What.SENT:
+        index = sim.owner[subject]
+        sim.rank.at(index).sending -= 1
+        if not is_buffered(sim, subject):
+            post(sim, sim.now_ns, What.COMPLETE, subject)
+        if sim.marks:
+            sim.freer[index], sim.marks.at(subject).end_ns = subject, sim.now_ns
+    elif what == What.CLEARED:
+        index = sim.owner[subject]
+        sim.rank.at(index).sends = enqueue(sim.behind, sim.rank.at(index).sends, subject)
+    elif what == What.ARRIVE:
+        index = sim.peer[subject]
+        sim.rank.at(index).arrivals = enqueue(sim.behind, sim.rank.at(index).arrivals, subject)
+    else:
+        if sim.port_freed_ns and sim.rank.at(index).receiving == sim.ports:
+            sim.port_freed_ns[index] = sim.now_ns
+        sim.rank.at(index).receiving -= 1
+    return index
 
 
 @inner
@@ -101,13 +102,13 @@ def advance(sim: State, effort: int) -> bool:
         elif sim.solving:
             sim.solving = repair(sim)
         elif sim.released < sim.phase_end[sim.phase]:
-            satisfy(sim, sim.release_order[sim.released] if sim.release_order else sim.released)
+            satisfy(sim, sim.release_order[sim.released] if sim.release_order else sim.released, sim.latest)
             sim.released += 1
         elif sim.completed == sim.released < sim.operations:
             sim.phase += 1
         elif least_key(sim.draining) <= sim.now_ns * SAME_TIME and not _first_flow(sim).changed:
             flow = _first_flow(sim)  # However short, a new flow first waits for its rate.
-            post(sim, sim.now_ns, What.DRAINED, flow.send)
+            post(sim, sim.now_ns, What.DRAINED, flow.subject)
             claims = close_flow(sim, flow)
             if sim.contention == Contention.SHARED:
                 leave(sim, claims)
@@ -117,9 +118,11 @@ def advance(sim: State, effort: int) -> bool:
             sim.due = next_batch(sim)
         elif sim.stale or sim.changed:  # Only now, so that all changes at one instant share one repair.
             sim.solving = 1
-        else:
+        elif sim.busy:
             event_ns, drain_ns = least_key(sim.calendar), least_key(sim.draining)
-            if event_ns == drain_ns == NEVER:
-                return False
             sim.now_ns = event_ns if event_ns < drain_ns else drain_ns
+            if sim.now_ns == NEVER:  # The clock has overflowed.
+                return False
+        else:
+            return False
     return True

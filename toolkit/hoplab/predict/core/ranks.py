@@ -1,10 +1,12 @@
-"""What ranks do: start operations as their needs are met, match messages, and share out ports and the CPU."""
+"""What ranks do: start operations as their needs are met, and share out ports and the CPU."""
 
 from hoplab.native.jit import inner
 from hoplab.predict.core.containers import NONE, dequeue, enqueue
 from hoplab.predict.core.events import What, post
-from hoplab.predict.core.state import SCRAMBLE, Contention, State
-from hoplab.predict.core.wire import billed_bytes, costs_of
+from hoplab.predict.core.legs import start_leg
+from hoplab.predict.core.matching import DATA_CONDITIONS, is_buffered, is_rendezvous, match, post_envelope
+from hoplab.predict.core.state import State
+from hoplab.predict.core.wire import billed_bytes, costs_of, is_forwarded, wire_ns
 from hoplab.schedule.program import Op
 
 
@@ -18,67 +20,57 @@ def wake(sim: State, index: int) -> None:
 
 
 @inner
-def deliver(sim: State, send: int) -> None:
-    """Meet one condition of a message's delivery. The last one completes its receive."""
-    sim.pending[send] -= 1
-    if not sim.pending[send]:
-        sim.ticket[sim.match[send]] = sim.ticket[send]
-        post(sim, sim.now_ns, What.COMPLETE, sim.match[send])
-
-
-@inner
-def _match(sim: State, op: int) -> None:
-    """Pair a send or a receive with the oldest one that waits for it, or else leave it waiting."""
-    owner, peer, tag = sim.owner[op], sim.peer[op], sim.tag[op]
-    sending = sim.kind[op] == Op.SEND
-    source, target = (owner, peer) if sending else (peer, owner)
-    place = 2 * (target + (((source - target) * SCRAMBLE + tag) * SCRAMBLE >> 32) & sim.match_mask)
-    mine, theirs = (place, place + 1) if sending else (place + 1, place)
-    last = previous = sim.unmatched[theirs]
-    while previous != NONE:
-        other = sim.match[previous]
-        if sim.owner[other] == peer and sim.peer[other] == owner and sim.tag[other] == tag:
-            sim.unmatched[theirs] = dequeue(sim.match, last, previous)
-            send, receive = (op, other) if sending else (other, op)
-            sim.match[send] = receive
-            deliver(sim, send)
-            return
-        previous = NONE if other == last else other
-        sim.effort -= 1
-    sim.unmatched[mine] = enqueue(sim.match, sim.unmatched[mine], op)
-
-
-@inner
 def _computing_ns(sim: State, op: int) -> float:
-    if sim.kind[op] == Op.COPY:
-        return 0.0
-    return sim.amount[op] * (sim.reduce_byte_ns if sim.kind[op] == Op.REDUCE else 1.0)
+    byte_ns = sim.reduce_byte_ns if sim.kind[op] == Op.REDUCE else sim.copy_byte_ns
+    time_ns = sim.amount[op] * (1.0 if sim.kind[op] == Op.COMPUTE else byte_ns)
+    return time_ns * (1 + sim.noise[op]) if sim.noise else time_ns
 
 
 @inner
-def satisfy(sim: State, op: int) -> None:
-    """Meet one of an operation's needs. The last one starts it."""
+def _started(sim: State, op: int) -> None:
+    if sim.marks and sim.marks.at(op).start_ns < sim.now_ns:  # It had to wait for a port or the CPU.
+        sim.marks.at(op).start_ns, sim.marks.at(op).cause = sim.now_ns, sim.freer[sim.owner[op]]
+    if sim.start_only:
+        post(sim, sim.now_ns, What.STARTED, op)
+
+
+@inner
+def satisfy(sim: State, op: int, cause: int) -> None:
+    """Meet one of an operation's needs. The last one makes it ready."""
     sim.effort -= 1
     sim.pending[op] -= 1
     if sim.pending[op]:
         return
     kind, rank = sim.kind[op], sim.rank.at(sim.owner[op])
+    if sim.marks:
+        mark = sim.marks.at(op)
+        mark.start_ns, mark.cause, mark.partner = sim.now_ns, cause, NONE
     if kind == Op.SEND:
-        sim.pending[op] = 3  # A receive is posted; the receiver has taken it in; its last byte has come.
+        sim.pending[op] = DATA_CONDITIONS + 1 + is_rendezvous(sim, op)
         rank.sends = enqueue(sim.behind, rank.sends, op)
-    if kind <= Op.RECV:
-        _match(sim, op)
-    elif _computing_ns(sim, op):
+    elif kind != Op.RECV and _computing_ns(sim, op):
         rank.computations = enqueue(sim.behind, rank.computations, op)
     else:
-        post(sim, sim.now_ns, What.COMPLETE, op)
+        _started(sim, op)
+        if kind != Op.RECV:
+            post(sim, sim.now_ns, What.COMPLETE, op)
+    if kind == Op.RECV or (kind == Op.SEND and not sim.wildcards):
+        match(sim, op)
     wake(sim, sim.owner[op])
+
+
+@inner
+def _sending_cpu_ns(sim: State, send: int) -> float:
+    costs = costs_of(sim, send)
+    return costs.overhead_ns + billed_bytes(sim, costs, send) * costs.send_byte_ns
 
 
 @inner
 def _receiving_cpu_ns(sim: State, send: int) -> float:
     costs = costs_of(sim, send)
-    return costs.overhead_ns + billed_bytes(sim, costs, send) * costs.receive_byte_ns
+    bytes_ns = billed_bytes(sim, costs, send) * costs.receive_byte_ns
+    # The CPU keeps up with a fast channel, and a slow one costs it no more.
+    return costs.overhead_ns + (bytes_ns / sim.speed[send] if sim.speed and sim.speed[send] > 1 else bytes_ns)
 
 
 @inner
@@ -87,16 +79,54 @@ def _older(sim: State, op: int, other: int) -> int:
 
 
 @inner
+def _send(sim: State, op: int) -> float:
+    """Start a message, or first its handshake. Returns the time for which that holds the CPU."""
+    rendezvous, costs = is_rendezvous(sim, op), costs_of(sim, op)
+    if not rendezvous or sim.pending[op] > DATA_CONDITIONS:
+        _started(sim, op)
+        if rendezvous or sim.wildcards:
+            post_envelope(sim, What.ANNOUNCE, op)
+        if rendezvous:
+            return 0.0
+    sim.rank.at(sim.owner[op]).sending += 1
+    sim.busy += 1
+    late_ns = 0.0
+    if sim.noise:
+        late_ns = sim.noise[op] * (
+            2 * costs.overhead_ns + costs.startup_ns + costs.latency_ns + wire_ns(sim, op)
+        )
+    start_leg(sim, sim.now_ns + late_ns, op)
+    if is_buffered(sim, op):
+        post(sim, sim.now_ns, What.COMPLETE, op)
+    return _sending_cpu_ns(sim, op)
+
+
+@inner
+def _take_in(sim: State, send: int) -> float:
+    """Give an arriving message a port. Returns the time for which that holds the CPU."""
+    index, costs = sim.peer[send], costs_of(sim, send)
+    sim.rank.at(index).receiving += 1
+    first_byte_ns = sim.now_ns + costs.startup_ns
+    if is_forwarded(sim, send):  # Its start-up is past, unless the port was in use meanwhile.
+        earliest_ns = sim.port_freed_ns[index] + costs.startup_ns
+        first_byte_ns = earliest_ns if earliest_ns > sim.now_ns else sim.now_ns
+    last_byte_ns = first_byte_ns + wire_ns(sim, send) / (sim.speed[send] if sim.speed else 1.0)
+    post(sim, last_byte_ns + costs.gap_ns, What.RECEIVED, index)
+    post(sim, last_byte_ns + costs.overhead_ns, What.DELIVER, send)
+    return _receiving_cpu_ns(sim, send)
+
+
+@inner
 def dispatch(sim: State, index: int) -> None:
     """Start all that a rank has the ports and the CPU for, oldest first."""
-    rank, now = sim.rank.at(index), sim.now_ns
+    rank = sim.rank.at(index)
     rank.woken = 0
     while True:
         sim.effort -= 1
         send = sim.behind[rank.sends] if rank.sends != NONE and rank.sending < sim.ports else NONE
         arrival = sim.behind[rank.arrivals] if rank.arrivals != NONE and rank.receiving < sim.ports else NONE
         op = sim.behind[rank.computations] if rank.computations != NONE and not rank.cpu_busy else NONE
-        if send != NONE and not (rank.cpu_busy and costs_of(sim, send).overhead_ns):
+        if send != NONE and not (rank.cpu_busy and _sending_cpu_ns(sim, send)):
             op = _older(sim, send, op)
         if arrival != NONE and not (rank.cpu_busy and _receiving_cpu_ns(sim, arrival)):
             op = _older(sim, arrival, op)
@@ -108,33 +138,36 @@ def dispatch(sim: State, index: int) -> None:
         sim.ticket[op] = sim.tickets
         if op == send:
             rank.sends = dequeue(sim.behind, rank.sends, rank.sends)
-            rank.sending += 1
-            costs = costs_of(sim, op)
-            cpu_ns = costs.overhead_ns
-            post(sim, now, What.REQUEST if sim.contention == Contention.EXCLUSIVE else What.DEPART, op)
-            if costs.buffered:
-                post(sim, now, What.COMPLETE, op)
+            cpu_ns = _send(sim, op)
         elif op == arrival:
             rank.arrivals = dequeue(sim.behind, rank.arrivals, rank.arrivals)
-            rank.receiving += 1
-            costs, cpu_ns = costs_of(sim, op), _receiving_cpu_ns(sim, op)
-            last_byte_ns = now + costs.startup_ns + billed_bytes(sim, costs, op) * costs.byte_ns
-            post(sim, last_byte_ns + costs.gap_ns, What.RECEIVED, index)
-            post(sim, last_byte_ns + costs.overhead_ns, What.DELIVER, op)
+            cpu_ns = _take_in(sim, op)
         else:
             rank.computations = dequeue(sim.behind, rank.computations, rank.computations)
             cpu_ns = _computing_ns(sim, op)
-            post(sim, now + cpu_ns, What.COMPLETE, op)
+            _started(sim, op)
+            post(sim, sim.now_ns + cpu_ns, What.COMPLETE, op)
         if cpu_ns:
             rank.cpu_busy = 1
-            post(sim, now + cpu_ns, What.CPU_FREE, index)
+            post(sim, sim.now_ns + cpu_ns, What.CPU_FREE, index)
+            if sim.marks:
+                sim.cpu_holder[index] = op
 
 
 @inner
-def complete(sim: State, op: int) -> None:
-    sim.done[op] = 1
-    sim.completed += 1
-    sim.finish_ns[sim.owner[op]] = sim.now_ns
+def tell_dependents(sim: State, op: int, complete: bool) -> None:
+    """An operation is complete, or else it has started."""
+    cause = op
+    if complete:
+        sim.done[op] = 1
+        sim.completed += 1
+        sim.finish_ns[sim.owner[op]] = sim.now_ns
+        if sim.marks:
+            sim.latest, sim.marks.at(op).end_ns = op, sim.now_ns
+    elif sim.marks:
+        cause = sim.marks.at(op).cause
     for edge in range(sim.dependent_start[op], sim.dependent_start[op + 1]):
-        sim.ticket[sim.dependents[edge]] = sim.ticket[op]
-        satisfy(sim, sim.dependents[edge])
+        dependent = sim.dependents[edge] if complete else ~sim.dependents[edge]
+        if dependent >= 0:
+            sim.ticket[dependent] = sim.ticket[op]
+            satisfy(sim, dependent, cause)

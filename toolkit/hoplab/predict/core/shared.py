@@ -29,7 +29,7 @@ def _touch(sim: State, flow: Flow) -> None:
         sim.changed = flow
     claim = flow.claims
     while claim:
-        if claim.next or claim.previous:
+        if claim.next or claim.previous or claim.link.ends < 0:
             _mark(sim, claim.link)
         claim = claim.onward
         sim.effort -= 1
@@ -73,9 +73,9 @@ def _assess(sim: State, link: Link) -> None:
         claim = claim.next
     sim.effort -= flows
 
-    level = NEVER
-    if flows > 1 and (elastic or fixed_sum > SAME_RATE):
-        level = (1 - fixed_sum) / elastic if elastic else 0.0
+    level, capacity = NEVER, sim.capacities[link.subject]
+    if (flows > 1 or link.ends < 0) and (elastic or fixed_sum > capacity * SAME_RATE):
+        level = (capacity - fixed_sum) / elastic if elastic else 0.0
         if level < fixed_fastest:
             level = _fill(sim, link, flows)
     link.level, link.rises = level, old_level * SAME_RATE < level
@@ -85,7 +85,8 @@ def _assess(sim: State, link: Link) -> None:
 @inner
 def _fill(sim: State, link: Link, flows: int) -> float:
     """The level at which a link is full, when flows held back elsewhere leave their share to the rest."""
-    level, slower = 1 / flows, 0
+    capacity = sim.capacities[link.subject]
+    level, slower = capacity / flows, 0
     while True:
         count, used = 0, 0.0
         claim = link.claims
@@ -98,7 +99,7 @@ def _fill(sim: State, link: Link, flows: int) -> float:
         sim.effort -= flows
         if count <= slower:
             return level
-        level, slower = (1 - used) / (flows - count), count
+        level, slower = (capacity - used) / (flows - count), count
 
 
 @inner
@@ -126,8 +127,8 @@ def _settle(sim: State, link: Link) -> None:
 
 @inner
 def _retime(sim: State, flow: Flow) -> None:
-    if flow.open:  # It shares no link.
-        flow.open, flow.rate = 0, 1.0
+    if flow.open:  # It shares no link, and all are equally fast.
+        flow.open, flow.rate = 0, sim.capacities[flow.claims.link.subject] if flow.claims else 1.0
     if flow.rate != flow.timed_rate:
         flow.drained_ns = sim.now_ns + (flow.drained_ns - sim.now_ns) * flow.timed_rate / flow.rate
         flow.timed_rate = flow.rate

@@ -24,6 +24,7 @@ class Costs(Struct):
     gap_ns: float
     latency_ns: float
     overhead_ns: float
+    send_byte_ns: float
     receive_byte_ns: float
     free_bytes: int
     buffered: int
@@ -39,9 +40,27 @@ class Rank(Struct):
     woken: UInt8
 
 
+class Stranger(Struct):
+    """The background traffic of one node. Its message goes by the node's number, after the operations."""
+
+    dice: int
+    target: int
+    wire_ns: float
+
+
+class Mark(Struct):
+    """What is recorded of an operation."""
+
+    start_ns: float
+    end_ns: float
+    cause: Int32  # The operation whose end let it start, or NONE.
+    partner: Int32  # A send's receive, and a receive's send.
+
+
 class Event(Item):
+    """Its subject is an operation or a rank, according to `what`."""
+
     next: "Event"
-    subject: Int32  # An operation or a rank, according to `what`.
     what: Int32
 
 
@@ -53,9 +72,12 @@ class Batch(Struct):
 
 
 class Link(Item):
-    """A channel. It exists only while messages use it, so `full` needs no table of its P² channels."""
+    """A channel. It exists only while messages use it, so `full` needs no table of its P² channels.
 
-    ends: int  # Both nodes, in one word.
+    Its subject is its place in `capacities`.
+    """
+
+    ends: int  # Both nodes, in one word. Negative for a flow's own link, which only caps its rate.
     chain: "Link"
     claims: "Claim"
     next_stale: "Link"
@@ -70,7 +92,7 @@ class Bucket(Struct):
 
 
 class Flow(Item):
-    """A message whose bytes are on the wire. Rates are fractions of a channel's."""
+    """A message, its subject, whose bytes are on the wire. Rates are multiples of the network's."""
 
     claims: "Claim"
     bottleneck: Link
@@ -78,7 +100,6 @@ class Flow(Item):
     rate: float
     timed_rate: float  # The rate from which `drained_ns` was worked out.
     drained_ns: float
-    send: Int32
     open: UInt8  # Its rate is still to be found.
     changed: UInt8
 
@@ -96,6 +117,7 @@ class Claim(Struct):
 class State(Struct):
     now_ns: float
     effort: int  # Left before control returns to Python, in steps of some tens of nanoseconds.
+    busy: int  # Messages under way and ranks' events to come. Background traffic does not count.
 
     # The program. A message goes by the index of its send.
     operations: int
@@ -107,11 +129,13 @@ class State(Struct):
     amount: Int64s
     need_start: Int64s
     needs: Int64s
+    start_only: Bytes  # Null if every need must be complete.
+    wildcards: int  # Whether any receive takes any source or tag.
     path_start: Int64s  # Null if no message has a path of its own.
     path_nodes: Int32s
     owner: Int32s
     dependent_start: Int32s
-    dependents: Int32s
+    dependents: Int32s  # Complemented where they wait only for the start.
 
     # Operations are released phase by phase. Only a synchronous program has several phases, and an order.
     release_order: Int32s
@@ -123,13 +147,26 @@ class State(Struct):
     # The machine.
     costs: Costs
     reduce_byte_ns: float
+    copy_byte_ns: float
     hop_ns: float
+    rendezvous_bytes: float
+    envelope_ns: float  # What an empty message takes, but for its hops.
     ports: int
     contention: int
     rule: int
     shape: Int64s
     axes: int
     route: Int64s
+    node: Int32s  # Of each rank; null if that is its own number.
+    kinds: int  # Of channel; 0 if all are single and as fast as the network.
+    speeds: Floats
+    capacities: Floats  # Of each kind: a rate, or the wormholes that fit. Then the same for flows' own links.
+
+    # Disturbances, each null if there is none.
+    noise: Floats  # The fraction by which each operation is late.
+    strangers: Stranger
+    stranger_wire_ns: float  # Two means.
+    stranger_rest_ns: float
 
     # Operations and ranks.
     pending: Int32s  # Conditions to meet before an operation starts; then, before its message is delivered.
@@ -142,6 +179,15 @@ class State(Struct):
     match_mask: int
     rank: Rank
     finish_ns: Floats
+    speed: Floats  # Of each message on its present leg; null without `kinds`.
+    hops_done: Int32s  # This and the next are null unless messages are stored and forwarded.
+    port_freed_ns: Floats  # When a rank last came to have a port to receive with.
+
+    # The record, which is null unless asked for.
+    marks: Mark
+    cpu_holder: Int32s
+    freer: Int32s  # The operation that last gave up a rank's CPU or sending port.
+    latest: int  # The operation that last ended.
 
     # The calendar.
     events: Pool
