@@ -1,0 +1,1 @@
+"""Lower bounds on collectives, schedules that meet them, and embeddings."""

@@ -1,0 +1,129 @@
+"""A network as a plain list of channels, which is all that bounds and searches know of it."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hoplab.errors import UnsupportedError, UsageError
+from hoplab.topology import Topology
+
+FAR = 2**20  # The distance of a node that cannot be reached.
+MAX_CHANNELS = 4_200_000  # A full network of 2,048 ranks. Listing more would take seconds and gigabytes.
+NAMED = 12  # Ranks listed in an error.
+
+Failure = str | Sequence[int | str]
+
+
+class Fabric:
+    """Channels in order of head, then tail. Parallel ones are one entry, whose `width` counts them."""
+
+    def __init__(self, name: str, ranks: int, nodes: int, tails: ArrayLike, heads: ArrayLike) -> None:
+        self.name, self.ranks, self.nodes = name, ranks, nodes
+        tails, heads = np.asarray(tails, np.int64), np.asarray(heads, np.int64)
+        self._keys, width = np.unique((heads * nodes + tails)[tails != heads], return_counts=True)
+        self.head, self.tail = (part.astype(np.int32) for part in np.divmod(self._keys, nodes))
+        self.width = width.astype(np.int32)
+        self.in_start = np.searchsorted(self.head, np.arange(nodes + 1)).astype(np.int32)
+
+    @classmethod
+    def of(cls, topology: Topology, failed: Iterable[Failure] = ()) -> "Fabric":
+        """A topology's channels, less those of the links that have failed."""
+        if topology.channels > MAX_CHANNELS:
+            raise UnsupportedError(
+                f"{topology} has {topology.channels:,} channels, too many to schedule. Use fewer ranks."
+            )
+        nodes = topology.ranks + topology.switches
+        lists = [topology.neighbours(node) for node in range(nodes)]
+        tails = np.repeat(np.arange(nodes), [len(one) for one in lists])
+        heads = np.array([head for one in lists for head in one], np.int64)
+        working = np.ones(len(tails), bool)
+        for failure in failed:
+            near, far, two_way = _read_failure(failure, topology)
+            directions = [(near, far), (far, near)][: 1 + two_way]
+            found = [np.flatnonzero(working & (tails == a) & (heads == b))[:1] for a, b in directions]
+            if not sum(map(len, found)):
+                raise UsageError(f"{topology} has no link {failure!r} left to fail. Name two neighbours.")
+            working[np.concatenate(found)] = False
+        return cls(topology.name, topology.ranks, nodes, tails[working], heads[working])
+
+    @cached_property
+    def mirrored(self) -> "Fabric":
+        """With every channel turned round. It is the same object if that changes nothing."""
+        tails, heads = np.repeat(self.head, self.width), np.repeat(self.tail, self.width)
+        other = Fabric(self.name, self.ranks, self.nodes, tails, heads)
+        same = np.array_equal(other._keys, self._keys) and np.array_equal(other.width, self.width)
+        return self if same else other
+
+    @cached_property
+    def out_degree(self) -> np.ndarray:
+        return np.bincount(self.tail, self.width, self.nodes).astype(np.int64)
+
+    @cached_property
+    def in_degree(self) -> np.ndarray:
+        return np.bincount(self.head, self.width, self.nodes).astype(np.int64)
+
+    def channel(self, tails: np.ndarray, heads: np.ndarray) -> np.ndarray:
+        """The entry for each pair of nodes, or -1."""
+        keys = heads.astype(np.int64) * self.nodes + tails
+        if not len(self._keys):
+            return np.full(len(keys), -1)
+        found = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
+        return np.where((self._keys[found] == keys) & (tails < self.nodes), found, -1)
+
+    def distances(self, sources: ArrayLike, legs: bool = False) -> np.ndarray:
+        """Hops from each source (a row) to every node; with `legs`, only those that leave a rank count.
+
+        All sources are searched at once, a bit each, and the distances are kept in planes of bits.
+        """
+        sources = np.asarray(sources)
+        bits = np.zeros((self.nodes, -(-len(sources) // 64) * 64), bool)
+        bits[sources, np.arange(len(sources))] = True
+        front = np.packbits(bits, axis=1).view(np.uint64)
+        seen, planes, level = front.copy(), [], 0
+        while front.any():
+            level += 1
+            front = fresh = self._advance(front, seen)
+            while legs and fresh[self.ranks :].any():
+                fresh = self._advance(fresh * (np.arange(self.nodes) >= self.ranks)[:, None], seen)
+                front = front | fresh
+            if level.bit_count() == 1:
+                planes.append(np.zeros_like(seen))
+            for bit, plane in enumerate(planes):
+                if level >> bit & 1:
+                    plane |= front
+        found = np.zeros(bits.shape, np.int32)
+        for bit, plane in (*enumerate(planes), (FAR.bit_length() - 1, ~seen)):
+            found |= np.unpackbits(plane.view(np.uint8), axis=1).astype(np.int32) << bit
+        return np.ascontiguousarray(found.T[: len(sources)])
+
+    def _advance(self, front: np.ndarray, seen: np.ndarray) -> np.ndarray:
+        fed = np.flatnonzero(self.in_degree)
+        fresh = np.zeros_like(front)
+        fresh[fed] = np.bitwise_or.reduceat(front[self.tail], self.in_start[fed], axis=0)
+        fresh &= ~seen
+        seen |= fresh
+        return fresh
+
+    def require_paths(self, rank: int, *, outward: bool, inward: bool) -> None:
+        """Refuse a network in which `rank` cannot reach every rank, or be reached by every rank."""
+        checks = ((outward, self, "cannot be reached from"), (inward, self.mirrored, "cannot reach"))
+        for wanted, fabric, fault in checks:
+            if wanted and len(lost := np.flatnonzero(fabric.distances([rank])[0, : self.ranks] == FAR)):
+                named = ", ".join(map(str, lost[:NAMED])) + f" and {len(lost) - NAMED} more" * (
+                    len(lost) > NAMED
+                )
+                raise UnsupportedError(
+                    f"{self.name} is disconnected: rank{'s' * (len(lost) > 1)} {named} {fault} rank {rank}. "
+                    "Add or restore a link."
+                )
+
+
+def _read_failure(failure: Failure, topology: Topology) -> tuple[int, int, bool]:
+    """The two nodes of `(0, 1)`, `"0-1"` or `"0->1"`, and whether both directions fail."""
+    text = "-".join(map(str, failure)) if isinstance(failure, tuple | list) else str(failure)
+    if not (parts := re.fullmatch(r"\s*(\d{1,9})\s*(->|-|\s)\s*(\d{1,9})\s*", text)):
+        raise UsageError(f"cannot read the failed link {failure!r}. Write 0-1, or 0->1 for one direction.")
+    return int(parts[1]), int(parts[3]), parts[2] != "->"

@@ -1,0 +1,118 @@
+"""What a user asks of the synthesizer, checked, and turned into problems that spread outwards."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral, Real
+
+import psutil
+
+from hoplab import topology as topologies
+from hoplab.errors import UnsupportedError, UsageError, unknown_name
+from hoplab.schedule import collectives
+from hoplab.schedule.builder import check_ranks
+from hoplab.synthesis import bounds
+from hoplab.synthesis.fabric import Fabric, Failure
+from hoplab.synthesis.problem import Problem
+from hoplab.topology import Topology
+from hoplab.units import format_size
+
+SWITCHINGS = ("wormhole", "store-and-forward")
+OUTWARD = ("bcast", "scatter", "allgather", "alltoall")
+MIRRORS = {"gather": "scatter", "reduce": "bcast", "reduce_scatter": "allgather", "allreduce": "allgather"}
+OPERATIONS = (*OUTWARD, *MIRRORS)
+MAX_COUNT = 2**31 - 1  # Blocks and ports are counted in 32 bits.
+BYTES_A_COPY = 90  # The peak for a message between neighbours, in a schedule built with arrays.
+BYTES_A_MESSAGE, BYTES_A_HOP = 400, 50  # The same for a message that is routed in Python.
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    operation: str
+    topology: Topology
+    intact: bool  # No link has failed, so the topology's own routes and shape can be trusted.
+    forward: Problem  # The collective itself, or the one that mirrors it, on the fabric as it is.
+
+    @classmethod
+    def read(
+        cls,
+        operation: str,
+        topology: str | Topology,
+        ranks: int | None = None,
+        switching: str = "wormhole",
+        ports: int | str = "all",
+        root: int = 0,
+        chunks: int = 1,
+        failed: Iterable[Failure] = (),
+    ) -> "Request":
+        if operation not in OPERATIONS:
+            if isinstance(operation, str) and operation in collectives.COLLECTIVES:
+                raise UnsupportedError(
+                    f"cannot synthesize {operation}. Choose from: {', '.join(OPERATIONS)}."
+                )
+            raise unknown_name("operation", operation, OPERATIONS)
+        if switching not in SWITCHINGS:
+            raise unknown_name("switching", switching, SWITCHINGS)
+        limit = None if ports == "all" else whole("ports", ports, otherwise=", or 'all'")
+        chunks, topology = whole("chunks", chunks), topologies.resolve(topology, ranks)
+        check_ranks(topology.ranks, root)
+        if not isinstance(failed, Iterable):
+            raise UsageError(f"cannot read the failed links {failed!r}. Give a list such as [(0, 1)].")
+        failed = [failed] if isinstance(failed, str) else list(failed)
+        root = int(root) if collectives.get(operation).rooted else 0
+        fabric, outward = Fabric.of(topology, failed), MIRRORS.get(operation, operation)
+        fabric.require_paths(
+            root, outward=operation not in ("gather", "reduce"), inward=operation not in ("bcast", "scatter")
+        )
+        forward = Problem(outward, fabric, switching == "wormhole", limit, root, chunks)
+        return cls(operation, topology, not failed, forward)
+
+    @cached_property
+    def backward(self) -> Problem:
+        """The problem whose solution, run from its end, collects or reduces."""
+        one = self.forward
+        if one.fabric.mirrored is one.fabric:
+            return one
+        return Problem(one.operation, one.fabric.mirrored, one.wormhole, one.ports, one.root, one.chunks)
+
+    @cached_property
+    def bounds(self) -> list[bounds.Bound]:
+        """The strongest first."""
+        if not (self.forward.rooted or self.operation in ("allgather", "reduce_scatter", "allreduce")):
+            self._refuse_above(self.forward.fabric.nodes * self.forward.ranks * BYTES_A_HOP)
+        if self.operation == "allreduce":
+            found = bounds.of_allreduce(self.forward, self.backward)
+        else:
+            mirrored = self.operation in MIRRORS
+            found = bounds.of_problem(self.backward if mirrored else self.forward, mirrored)
+        return sorted(found, key=lambda bound: -bound.steps)
+
+    def check_memory(self) -> None:
+        problem, each = self.forward, BYTES_A_COPY * (1 + (self.operation in MIRRORS))
+        if not problem.copies or problem.fabric.nodes > problem.ranks:
+            fabric = (self.backward if self.operation in MIRRORS else problem).fabric
+            hops = fabric.distances([problem.root])[0, : problem.ranks].mean()
+            each = int(BYTES_A_MESSAGE + hops * (BYTES_A_HOP if problem.wormhole else BYTES_A_MESSAGE))
+        self._refuse_above(problem.deliveries * each * (1 + (self.operation == "allreduce")))
+
+    def _refuse_above(self, needed: int) -> None:
+        if needed > (free := psutil.virtual_memory().available) or self.forward.blocks > MAX_COUNT:
+            raise UnsupportedError(
+                f"this {self.operation} on {self.forward.ranks:,} ranks needs about {format_size(needed)} of "
+                f"memory, and {format_size(free)} is free. Use fewer ranks or chunks."
+            )
+
+
+def whole(name: str, value: object, least: int = 1, otherwise: str = "") -> int:
+    if isinstance(value, str) and value.isdecimal() and len(value) <= len(str(MAX_COUNT)):
+        value = int(value)
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= MAX_COUNT:
+        raise UsageError(f"{name} cannot be {value!r}. Give a whole number from {least}{otherwise}.")
+    return int(value)
+
+
+def seconds(budget: object) -> float:
+    if isinstance(budget, bool) or not isinstance(budget, Real) or not 0 <= float(budget) < math.inf:
+        raise UsageError(f"the budget cannot be {budget!r}. Give a number of seconds from 0.")
+    return float(budget)

@@ -1,0 +1,171 @@
+"""The order in which constructions, the compiled searches and the solver get their turns."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import cache
+from itertools import count
+
+import numpy as np
+
+from hoplab.native import cache as compiled
+from hoplab.schedule.schedule import Schedule
+from hoplab.synthesis import constructions
+from hoplab.synthesis.exact import Formula
+from hoplab.synthesis.firstfit import first_fit
+from hoplab.synthesis.heuristics import FLOOD, NEGOTIATE, Negotiation, flood
+from hoplab.synthesis.problem import Problem
+from hoplab.topology import Topology
+
+QUICK_DELIVERIES = 10_000  # Plain Python places these sooner than numba loads.
+PLAIN_DELIVERIES = 1_000_000  # Above this, waiting for the compiler is the quickest way to any schedule.
+SOLVER_TURNS = 30  # The solver has a turn after this many of the negotiation, about a third of the time.
+FIRST_PATIENCE = 100  # Turns before a negotiation starts afresh. It doubles each time.
+POLL_SECONDS = 0.05
+
+
+class Search:
+    """Turns are counted in work and not in time, so a seed gives one schedule unless the budget cuts in."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        topology: Topology | None,
+        bound: int,
+        seed: int,
+        time_is_up: Callable[[], bool],
+        show: Callable[["Search"], None],
+    ) -> None:
+        self.problem, self.bound = problem, bound
+        self.best: Schedule | None = None
+        self.method = self.activity = ""
+        self.proved = False  # The solver has shown that no schedule is shorter than the best.
+        self._known = constructions.best(problem, topology) if problem.deliveries else None
+        self._random = np.random.default_rng(seed)
+        self._time_is_up, self._show = time_is_up, show
+        self._floods = problem.copies and problem.fabric.nodes == problem.ranks
+
+    @property
+    def settled(self) -> bool:
+        return self.best is not None and (self.proved or self.best.steps <= self.bound)
+
+    def begin(self) -> Schedule:
+        """The first schedule, which is finished however little time there is."""
+        problem, known = self.problem, self._known
+        self._doing("building a first schedule")
+        if not (known and known.steps <= self.bound):
+            if problem.deliveries <= QUICK_DELIVERIES:
+                self._offer(first_fit(problem), "first fit")
+            elif self._floods:
+                desperate = not known and problem.deliveries > PLAIN_DELIVERIES
+                if self._ready(FLOOD, desperate):
+                    limit = known.steps if known else None
+                    self._offer(
+                        flood(problem, self._random, lambda steps: self._drop(steps, limit)), "greedy"
+                    )
+        if known and (self.best is None or known.steps < self.best.steps):
+            self._offer(known.build(), known.name)
+        if self.best is None:
+            self._doing("building a first schedule")
+            self._offer(first_fit(problem), "first fit")
+        assert self.best is not None
+        return self.best
+
+    def improve(self) -> None:
+        """Shorten the best schedule until it is settled, time is up, or it is too large to work on."""
+        if self._over():
+            return
+        if self._floods and self.problem.deliveries <= QUICK_DELIVERIES and self._ready(FLOOD):
+            self._flood_again()
+        if self._over() or not Negotiation.fits(self.problem, self._steps) or not self._ready(NEGOTIATE):
+            return
+        patience, stride = FIRST_PATIENCE, 4
+        formula: Formula | None = None
+        while not self._over():
+            assert self.best is not None
+            self._doing("searching")
+            before = self._steps
+            target = before - max(1, (before - self.bound) // stride)
+            negotiation = Negotiation(self.problem, self.best, target, self._random)
+            for turn in count(1):
+                self._offer(negotiation.advance(), "negotiation")
+                if (
+                    turn % SOLVER_TURNS == 0
+                    and self._steps == before
+                    and Formula.fits(self.problem, before - 1)
+                ):
+                    if formula is None or formula.steps != before - 1:
+                        formula = Formula(self.problem, before - 1)
+                    self._offer(formula.advance(self._over), "SAT solver")
+                    self.proved = formula.impossible
+                if self._over() or self._steps < before:
+                    break
+                if turn >= patience:  # Either the leap was too long, or this start is a dead end.
+                    stride, patience = (
+                        (4 * stride, patience) if target < before - 1 else (stride, 2 * patience)
+                    )
+                    self._flood_again()
+                    break
+
+    @property
+    def _steps(self) -> int:
+        assert self.best is not None
+        return self.best.steps
+
+    def _flood_again(self) -> None:
+        if self._floods and self._ready(FLOOD):
+            self._offer(
+                flood(self.problem, self._random, lambda steps: self._drop(steps, self._steps)), "greedy"
+            )
+
+    def _drop(self, steps: int, limit: int | None) -> bool:
+        """Whether to give up a greedy schedule, given the steps of another that can be had."""
+        self._doing("spreading blocks")
+        return limit is not None and (steps + 1 >= limit or self._time_is_up())
+
+    def _offer(self, schedule: Schedule | None, method: str) -> None:
+        if schedule is not None and (self.best is None or schedule.steps < self.best.steps):
+            self.best, self.method = schedule, method
+
+    def _over(self) -> bool:
+        self._show(self)
+        return self.settled or self._time_is_up()
+
+    def _doing(self, activity: str) -> None:
+        self.activity = activity
+        self._show(self)
+
+    def _ready(self, module: str, desperate: bool = False) -> bool:
+        """Wait for a compiled search, but no longer than the budget allows, unless nothing else will do."""
+        if self._time_is_up() and not desperate:
+            return False
+        loading = _loading(module)
+        while not loading.done():
+            self._doing("loading the search" if compiled.is_built(module) else "compiling the search (once)")
+            if self._time_is_up() and not desperate:
+                return False
+            time.sleep(POLL_SECONDS)
+        if error := loading.exception():
+            _loading.cache_clear()
+            raise error
+        return True
+
+
+@cache
+def _loading(module: str) -> Future[None]:
+    """A child process compiles, and finishes even if the search does not wait, so that the next one gains."""
+    future: Future[None] = Future()
+
+    def load() -> None:
+        try:
+            compiled.build(module)
+            future.set_result(None)
+        except Exception as error:
+            future.set_exception(error)
+
+    if compiled.is_built(module):
+        future.set_result(None)
+    else:
+        threading.Thread(target=load, name=f"compile {module}", daemon=True).start()
+    return future
