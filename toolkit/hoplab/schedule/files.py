@@ -16,6 +16,17 @@ from hoplab.schedule.schedule import Schedule
 SUFFIX = ".npz"
 FORMAT = "hoplab schedule"
 VERSION = 1
+# What zipfile, zlib and NumPy raise on bytes that are not what they expect.
+DAMAGE = (
+    ValueError,
+    TypeError,
+    KeyError,
+    EOFError,
+    MemoryError,
+    RuntimeError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 COLUMNS: dict[str, type] = {
     **dict.fromkeys(("step", "source", "target", "path_nodes"), np.int32),
     **dict.fromkeys(("reduces", "direct"), np.bool_),
@@ -53,7 +64,7 @@ def load(path: str | os.PathLike[str]) -> Schedule:
         raise
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror or error}. Check the path.") from None
-    except (ValueError, TypeError, KeyError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except DAMAGE as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise UsageError(f"{path} is not a saved schedule: {problem}. Save it again.") from None
 

@@ -51,7 +51,7 @@ def of_allreduce(outward: Problem, inward: Problem) -> list[Bound]:
         Bound(_ceil(blocks, ports), "ports", f"rank {rank} must exchange {blocks:,} blocks, {ports} a step"),
     ]
     for problem in (outward, inward):
-        found.append(_doubling(Problem("bcast", problem.fabric, True, problem.ports, rank)))
+        found.append(doubling(Problem("bcast", problem.fabric, True, problem.ports, rank)))
     if not outward.wormhole:
         far = int(outward.fabric.distances([rank], legs=True)[0, : outward.ranks].max())
         found.append(Bound(far, "distance", f"a rank is {far} hops from rank {rank}"))
@@ -62,7 +62,7 @@ def of_allreduce(outward: Problem, inward: Problem) -> list[Bound]:
 def _ports(problem: Problem, send: str, receive: str) -> Iterator[Bound]:
     each = (problem.ranks - 1) * problem.chunks
     if problem.operation == "bcast":
-        yield _doubling(problem)
+        yield doubling(problem)
     elif not problem.copies:
         rank = problem.root if problem.rooted else int(problem.sends.argmin())
         ports = int(problem.sends[rank])
@@ -77,14 +77,17 @@ def _ports(problem: Problem, send: str, receive: str) -> Iterator[Bound]:
     yield Bound(_ceil(total, at_once), "ports", f"all ranks must {send} {total:,} blocks, {at_once:,} a step")
 
 
-def _doubling(problem: Problem) -> Bound:
+def doubling(problem: Problem) -> Bound:
     """The last chunk leaves the root once the others have, and then each holder serves all its ports."""
     first, most = int(problem.sends[problem.root]), int(problem.sends.max())
-    steps, holders = _ceil(problem.chunks, first) - 1, 1
+    steps, holders, sent = 0, 1, 0
     while holders < problem.ranks:
-        steps, holders = steps + 1, holders + first + (holders - 1) * most
+        steps, sent = steps + 1, sent + first + (holders - 1) * most
+        holders = sent + 1
+    # Until then fewer ranks can send, and what is left goes at most at the pace of all of them.
+    rest = _ceil(max(0, problem.deliveries - sent), int(problem.sends.sum()))
     reason = f"in a step, rank {problem.root} reaches {first} more and any other rank at most {most}"
-    return Bound(steps, "ports", reason)
+    return Bound(steps + max(_ceil(problem.chunks, first) - 1, rest), "ports", reason)
 
 
 def _distance(problem: Problem) -> Iterator[Bound]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from hoplab.schedule.schedule import Schedule
 from hoplab.synthesis import exchanges, layouts
 from hoplab.synthesis.fabric import Fabric
 from hoplab.synthesis.problem import Problem, flattened
-from hoplab.synthesis.routes import routes
+from hoplab.synthesis.routes import routes, without_loops
 from hoplab.topology import Topology
 from hoplab.topology.grid import Grid
 
@@ -76,7 +76,10 @@ def _halvings(problem: Problem, topology: Topology | None) -> Iterator[Construct
         levels = _halve(problem.ranks, problem.root)
         offers.append(("recursive halving", [[topology.route(*pair) for pair in level] for level in levels]))
     if problem.wormhole and (legs := _tour(problem.fabric, problem.root)):
-        paths = [[_joined(legs[first:end]) for first, end in level] for level in _halve(problem.ranks, 0)]
+        paths = [
+            [without_loops(chain(*legs[first:end])) for first, end in level]
+            for level in _halve(problem.ranks, 0)
+        ]
         offers.append(("recursive halving round a spanning tree", paths))
     for name, steps in offers:
         if all(_fit_one_step(problem, step) for step in steps):
@@ -157,17 +160,7 @@ def _tour(fabric: Fabric, first: int) -> Paths:
         if child < fabric.ranks:
             legs.append(leg)
             leg = [child]
-    return [_joined([one]) for one in (*legs, leg)] if len(legs) + 1 == fabric.ranks else []
-
-
-def _joined(legs: Paths) -> list[int]:
-    """One path of successive legs, without its loops."""
-    path: dict[int, None] = {}
-    for node in (node for leg in legs for node in leg):
-        while node in path:
-            path.popitem()
-        path[node] = None
-    return list(path)
+    return [without_loops(one) for one in (*legs, leg)] if len(legs) + 1 == fabric.ranks else []
 
 
 def _fit_one_step(problem: Problem, paths: Paths) -> bool:

@@ -13,7 +13,7 @@ from hoplab.synthesis.fabric import Fabric
 EXHAUSTIVE_NODES = 18  # 262,144 subsets take some hundredths of a second.
 SWEPT_CHANNELS = 48
 SWEEP_WORK = 4_000_000  # Channels, summed over the sweeps: dense graphs get fewer.
-SPECTRAL_NODES = 300  # Above this, the eigenvectors take longer than all the sweeps.
+SPECTRAL_NODES = 64  # Above this, LAPACK starts threads, which can take seconds on a busy machine.
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def _swept_cuts(fabric: Fabric, root: int) -> Cuts:
 
 
 def _orders(fabric: Fabric, root: int) -> list[np.ndarray]:
-    """By distance from a node, and by which end of a channel is nearer: that halves a grid, however numbered."""
+    """By distance from a node, and by which end of a channel is nearer, which halves any grid."""
     count = max(2, min(SWEPT_CHANNELS, SWEEP_WORK // (4 * len(fabric.tail))))
     random = np.random.default_rng(0)
     from_some = fabric.distances([root, *random.permutation(fabric.nodes)[:63]])

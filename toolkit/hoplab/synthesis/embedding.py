@@ -2,22 +2,23 @@
 
 import math
 import random
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
+from time import monotonic
 
 import numpy as np
 
 from hoplab import topology as topologies
-from hoplab.errors import UnsupportedError, UsageError, unknown_name
+from hoplab.errors import UnsupportedError, unknown_name
 from hoplab.synthesis import layouts
 from hoplab.synthesis.fabric import Fabric
 from hoplab.synthesis.request import seconds, whole
 from hoplab.topology import Topology
+from hoplab.topology.placement import Placement, place
 
 MAX_RANKS = 2**14  # Routes are followed one by one, which takes seconds at this size.
 SWAPS_A_RANK = 100  # In the first cooling. Each further one is twice as long.
@@ -41,10 +42,15 @@ class Embedding:
 
     pattern: str
     topology: str
-    placement: tuple[int, ...]  # The node of each rank.
+    nodes: tuple[int, ...]  # Of each rank.
     congestion: int  # The most messages on one channel.
     dilation: int  # The hops of the longest route.
     mean_dilation: float
+
+    @property
+    def placement(self) -> Placement:
+        """For a study's `placement`."""
+        return Placement(self.nodes, f"{self.pattern} embedding")
 
     @property
     def badness(self) -> tuple[int, int, float]:
@@ -56,7 +62,7 @@ def embed(
     topology: str | Topology,
     *,
     ranks: int | None = None,
-    placement: Sequence[int] | None = None,
+    placement: str | Placement | Sequence[int] | None = None,
     budget: float = 0,
     seed: int = 0,
 ) -> Embedding:
@@ -67,14 +73,14 @@ def embed(
     pattern
         "ring", "binary_tree", "binomial_tree" or "hypercube".
     placement
-        The node of each rank. Without it, the best of the textbook layouts is taken.
+        A name such as "snake", or the node of each rank. Without it, the best textbook layout is taken.
     budget
         Seconds in which to improve the placement: congestion first, then dilation. Ctrl-C keeps the best.
 
     >>> embed("ring", "mesh:4x4").dilation
     1
     """
-    deadline = time.monotonic() + seconds(budget)
+    deadline = monotonic() + seconds(budget)
     seed, host = whole("seed", seed, least=0), topologies.resolve(topology, ranks)
     if not isinstance(pattern, str) or pattern not in PATTERNS:
         raise unknown_name("pattern", pattern, PATTERNS)
@@ -87,7 +93,7 @@ def embed(
     if placement is None:
         starts = [layouts.cycle(host), layouts.h_tree(host), layouts.halves(host), np.arange(host.ranks)]
     else:
-        starts = [_checked(placement, host)]
+        starts = [place(host, placement, seed)]
     routes = _Routes(host)
     layout = min(
         (_Layout(pattern, routes, start.tolist()) for start in starts), key=lambda one: one.best.badness
@@ -95,14 +101,6 @@ def embed(
     with suppress(KeyboardInterrupt):
         layout.anneal(deadline, random.Random(seed))
     return layout.best
-
-
-def _checked(placement: Sequence[int], host: Topology) -> np.ndarray:
-    with suppress(ValueError):
-        nodes = np.asarray(placement)
-        if nodes.dtype.kind in "iu" and nodes.ndim == 1 and sorted(nodes) == list(range(host.ranks)):
-            return nodes
-    raise UsageError(f"cannot use this placement on {host}. List each node from 0 to {host.ranks - 1} once.")
 
 
 class _Routes:
@@ -141,7 +139,7 @@ class _Layout:
         lowest, unit = self._cost, 2 * self._cost / max(1, len(self._messages))
         while True:
             for swap in range(swaps):
-                if time.monotonic() >= deadline or self.best.badness <= (1, self._routes.shortest, math.inf):
+                if monotonic() >= deadline or self.best.badness <= (1, self._routes.shortest, math.inf):
                     return
                 before, one, other = self._cost, dice.randrange(ranks), dice.randrange(ranks)
                 if swap % 2:  # A place beside one of its neighbours is a likelier gain than any place.

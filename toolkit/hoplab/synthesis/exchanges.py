@@ -1,15 +1,17 @@
-"""Alltoalls on wormhole meshes and hypercubes, as a table of the step in which each owner serves each target."""
+"""Alltoalls on wormhole meshes and hypercubes, as the step in which each owner serves each target."""
 
 import numpy as np
 
 from hoplab.topology import Topology
-from hoplab.topology.fattree import FatTree
 from hoplab.topology.full import Full
+from hoplab.topology.tree import Tree
 
 
 def never_blocks(topology: Topology) -> bool:
     """Whether its routes carry every shift and every XOR of the ranks without two messages meeting."""
-    return type(topology) in (FatTree, Full)
+    if isinstance(topology, Tree):
+        return len(set(topology.children)) == 1 and topology.parents[1:] == topology.children[1:]
+    return isinstance(topology, Full)
 
 
 def on_hypercube(ranks: int) -> np.ndarray:

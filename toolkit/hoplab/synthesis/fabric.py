@@ -11,7 +11,6 @@ from hoplab.errors import UnsupportedError, UsageError
 from hoplab.topology import Topology
 
 FAR = 2**20  # The distance of a node that cannot be reached.
-MAX_CHANNELS = 4_200_000  # A full network of 2,048 ranks. Listing more would take seconds and gigabytes.
 NAMED = 12  # Ranks listed in an error.
 
 Failure = str | Sequence[int | str]
@@ -31,14 +30,8 @@ class Fabric:
     @classmethod
     def of(cls, topology: Topology, failed: Iterable[Failure] = ()) -> "Fabric":
         """A topology's channels, less those of the links that have failed."""
-        if topology.channels > MAX_CHANNELS:
-            raise UnsupportedError(
-                f"{topology} has {topology.channels:,} channels, too many to schedule. Use fewer ranks."
-            )
-        nodes = topology.ranks + topology.switches
-        lists = [topology.neighbours(node) for node in range(nodes)]
-        tails = np.repeat(np.arange(nodes), [len(one) for one in lists])
-        heads = np.array([head for one in lists for head in one], np.int64)
+        listed, nodes = topology.channel_list(), topology.ranks + topology.switches
+        tails, heads = np.repeat(listed.source, listed.width), np.repeat(listed.target, listed.width)
         working = np.ones(len(tails), bool)
         for failure in failed:
             near, far, two_way = _read_failure(failure, topology)

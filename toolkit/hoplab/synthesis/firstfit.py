@@ -12,7 +12,7 @@ UNLIMITED = 2**30
 
 
 class Calendar:
-    """When each channel and port is taken. Resources are the channels, the sending ports, the receiving ports."""
+    """When each channel and port is taken. Resources are numbered as in `capacities`."""
 
     def __init__(self, capacity: Sequence[int]) -> None:
         self._capacity = capacity
@@ -36,7 +36,7 @@ class Calendar:
 
 
 def capacities(problem: Problem) -> np.ndarray:
-    """A rank with a port for each of its channels has no further limit."""
+    """Of channels, sending ports, receiving ports. A port for each of a rank's channels is no limit."""
     fabric = problem.fabric
     degree = np.concatenate([fabric.out_degree[: fabric.ranks], fabric.in_degree[: fabric.ranks]])
     ports = np.concatenate([problem.sends, problem.receives])
@@ -64,7 +64,8 @@ def first_fit(problem: Problem) -> Schedule:
         distance = hops[owner]
         legs: list[tuple[list[int], list[int]]] = []
         while distance[node] and not (problem.copies and legs):
-            path, channels = [node], []
+            path = [node]
+            channels: list[int] = []
             while distance[node] and not (channels and stops and node < ranks):
                 nearer, best = distance[node] - 1, -1
                 for channel in into[node]:

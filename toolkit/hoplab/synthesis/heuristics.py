@@ -17,7 +17,7 @@ SPARE_HOPS = 8  # Room in a route for a detour, beyond the longest shortest path
 
 
 def flood(problem: Problem, random: np.random.Generator, give_up: Callable[[int], bool]) -> Schedule | None:
-    """Spread the blocks greedily from neighbour to neighbour, unless `give_up(steps so far)` says otherwise."""
+    """Spread the blocks greedily from neighbour to neighbour, unless `give_up(steps so far)` is true."""
     from hoplab.synthesis.core.flood import Flood, step
 
     fabric, blocks = problem.fabric, np.arange(problem.blocks)

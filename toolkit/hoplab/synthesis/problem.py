@@ -45,11 +45,14 @@ class Problem:
     @cached_property
     def sends(self) -> np.ndarray:
         """How many messages each rank can send in a step."""
-        return self.fabric.out_degree[: self.ranks].clip(max=self.ports)
+        return self._limited(self.fabric.out_degree)
 
     @cached_property
     def receives(self) -> np.ndarray:
-        return self.fabric.in_degree[: self.ranks].clip(max=self.ports)
+        return self._limited(self.fabric.in_degree)
+
+    def _limited(self, degree: np.ndarray) -> np.ndarray:
+        return degree[: self.ranks] if self.ports is None else np.minimum(degree[: self.ranks], self.ports)
 
     @cached_property
     def hops(self) -> np.ndarray:

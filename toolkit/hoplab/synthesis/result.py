@@ -27,7 +27,6 @@ class Synthesized(Schedule):
     method: str  # What found it.
     ended: str  # Why the search stopped.
     seconds: float
-    switch_names: tuple[str, ...] = ()  # Those of a file.
 
     @property
     def lower_bound(self) -> int:
@@ -67,8 +66,7 @@ class Synthesized(Schedule):
         facts = {name: getattr(self, name) for name in (*names, "method", "ended", "seconds")}
         facts |= {"chunks": self._chunks_a_rank, "bounds": [asdict(bound) for bound in self.bounds]}
         yield json.dumps({"version": JSON_VERSION} | facts)[:-1] + ', "steps": ['
-        nodes = [*map(str, range(self.ranks)), *map(json.dumps, self.switch_names)]
-        nodes += map(str, range(len(nodes), self.path_nodes.max(initial=0) + 1))
+        nodes = range(self.path_nodes.max(initial=0) + 1)
         words = np.array([f"{node}, " for node in nodes] + [f"{node}], " for node in nodes], object)
         blocks = np.array([self._describe(block) for block in range(self.blocks)], object)
         for first, end in pairwise(ragged.group_starts(self.step).tolist() if len(self) else ()):

@@ -9,7 +9,7 @@ from hoplab.schedule.schedule import Schedule
 
 
 def reverse(schedule: Schedule, operation: str) -> Schedule:
-    """Where a rank passed a copy on, it now takes a contribution in. Messages have one run each."""
+    """Where a rank passed a copy on, it now takes a contribution in. Every message must have its path."""
     collective = collectives.get(operation)
     return replace(
         schedule,
@@ -18,8 +18,10 @@ def reverse(schedule: Schedule, operation: str) -> Schedule:
         source=schedule.target[::-1],
         target=schedule.source[::-1],
         reduces=np.full(len(schedule), collective.reduces),
+        run_start=schedule.run_start[-1] - schedule.run_start[::-1],
         run_block=schedule.run_block[::-1],
         run_into=schedule.run_into[::-1],
+        run_length=schedule.run_length[::-1],
         path_start=schedule.path_start[-1] - schedule.path_start[::-1],
         path_nodes=schedule.path_nodes[::-1],
     )

@@ -1,4 +1,6 @@
-"""A topology's routes for many messages at once."""
+"""Paths for messages."""
+
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -10,7 +12,7 @@ from hoplab.topology.routing import Rule
 
 
 def routes(topology: Topology, source: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A `start` array and the nodes, both ends included."""
+    """The topology's own, as a `start` array and the nodes, both ends included."""
     if not (isinstance(topology, Grid) and topology.rule == Rule.MESH):
         return flattened(
             [topology.route(*pair) for pair in zip(source.tolist(), target.tolist(), strict=True)]
@@ -24,3 +26,12 @@ def routes(topology: Topology, source: np.ndarray, target: np.ndarray) -> tuple[
         stride *= side
     nodes = np.repeat(np.stack(moves, axis=1).astype(np.int32).ravel(), np.stack(counts, axis=1).ravel())
     return ragged.starts(np.sum(counts, axis=0)), np.cumsum(nodes, out=nodes)
+
+
+def without_loops(walk: Iterable[int]) -> list[int]:
+    path: dict[int, None] = {}
+    for node in walk:
+        while node in path:
+            path.popitem()
+        path[node] = None
+    return list(path)

@@ -14,19 +14,21 @@ from hoplab.schedule.schedule import Schedule
 from hoplab.synthesis import constructions
 from hoplab.synthesis.exact import Formula
 from hoplab.synthesis.firstfit import first_fit
+from hoplab.synthesis.flows import by_flows
 from hoplab.synthesis.heuristics import FLOOD, NEGOTIATE, Negotiation, flood
 from hoplab.synthesis.problem import Problem
 from hoplab.topology import Topology
 
 QUICK_DELIVERIES = 10_000  # Plain Python places these sooner than numba loads.
 PLAIN_DELIVERIES = 1_000_000  # Above this, waiting for the compiler is the quickest way to any schedule.
+FLOW_NODES = 2048  # Above this, the flows take longer than a second.
 SOLVER_TURNS = 30  # The solver has a turn after this many of the negotiation, about a third of the time.
 FIRST_PATIENCE = 100  # Turns before a negotiation starts afresh. It doubles each time.
 POLL_SECONDS = 0.05
 
 
 class Search:
-    """Turns are counted in work and not in time, so a seed gives one schedule unless the budget cuts in."""
+    """Turns are counted in work and not in time, so once all is compiled a seed gives one schedule."""
 
     def __init__(
         self,
@@ -42,6 +44,7 @@ class Search:
         self.method = self.activity = ""
         self.proved = False  # The solver has shown that no schedule is shorter than the best.
         self._known = constructions.best(problem, topology) if problem.deliveries else None
+        self._formula: Formula | None = None
         self._random = np.random.default_rng(seed)
         self._time_is_up, self._show = time_is_up, show
         self._floods = problem.copies and problem.fabric.nodes == problem.ranks
@@ -56,7 +59,10 @@ class Search:
         self._doing("building a first schedule")
         if not (known and known.steps <= self.bound):
             if problem.deliveries <= QUICK_DELIVERIES:
-                self._offer(first_fit(problem), "first fit")
+                if problem.rooted and problem.wormhole and problem.fabric.nodes <= FLOW_NODES:
+                    self._offer(by_flows(problem), "maximum flows")
+                if not self.settled:
+                    self._offer(first_fit(problem), "first fit")
             elif self._floods:
                 desperate = not known and problem.deliveries > PLAIN_DELIVERIES
                 if self._ready(FLOOD, desperate):
@@ -76,12 +82,13 @@ class Search:
         """Shorten the best schedule until it is settled, time is up, or it is too large to work on."""
         if self._over():
             return
-        if self._floods and self.problem.deliveries <= QUICK_DELIVERIES and self._ready(FLOOD):
-            self._flood_again()
-        if self._over() or not Negotiation.fits(self.problem, self._steps) or not self._ready(NEGOTIATE):
+        negotiable = Negotiation.fits(self.problem, self._steps)
+        if negotiable:
+            _loading(NEGOTIATE)  # Now, so that the two compile side by side.
+        self._flood_again()
+        if self._over() or not negotiable or not self._ready(NEGOTIATE):
             return
         patience, stride = FIRST_PATIENCE, 4
-        formula: Formula | None = None
         while not self._over():
             assert self.best is not None
             self._doing("searching")
@@ -90,15 +97,8 @@ class Search:
             negotiation = Negotiation(self.problem, self.best, target, self._random)
             for turn in count(1):
                 self._offer(negotiation.advance(), "negotiation")
-                if (
-                    turn % SOLVER_TURNS == 0
-                    and self._steps == before
-                    and Formula.fits(self.problem, before - 1)
-                ):
-                    if formula is None or formula.steps != before - 1:
-                        formula = Formula(self.problem, before - 1)
-                    self._offer(formula.advance(self._over), "SAT solver")
-                    self.proved = formula.impossible
+                if turn % SOLVER_TURNS == 0 and self._steps == before:
+                    self._ask_solver()
                 if self._over() or self._steps < before:
                     break
                 if turn >= patience:  # Either the leap was too long, or this start is a dead end.
@@ -112,6 +112,16 @@ class Search:
     def _steps(self) -> int:
         assert self.best is not None
         return self.best.steps
+
+    def _ask_solver(self) -> bool:
+        """Give the solver a turn at one step fewer than the best, if the problem is small enough for it."""
+        if self.best is None or not Formula.fits(self.problem, self._steps - 1):
+            return False
+        if self._formula is None or self._formula.steps != self._steps - 1:
+            self._formula = Formula(self.problem, self._steps - 1)
+        self._offer(self._formula.advance(self._over), "SAT solver")
+        self.proved = self._formula.impossible
+        return True
 
     def _flood_again(self) -> None:
         if self._floods and self._ready(FLOOD):
@@ -138,18 +148,19 @@ class Search:
 
     def _ready(self, module: str, desperate: bool = False) -> bool:
         """Wait for a compiled search, but no longer than the budget allows, unless nothing else will do."""
-        if self._time_is_up() and not desperate:
+        if self._over() and not desperate:
             return False
         loading = _loading(module)
         while not loading.done():
-            self._doing("loading the search" if compiled.is_built(module) else "compiling the search (once)")
-            if self._time_is_up() and not desperate:
+            self._doing("compiling the search (once)")
+            if self._over() and not desperate:
                 return False
-            time.sleep(POLL_SECONDS)
+            if not self._ask_solver():
+                time.sleep(POLL_SECONDS)
         if error := loading.exception():
             _loading.cache_clear()
             raise error
-        return True
+        return not self.settled
 
 
 @cache

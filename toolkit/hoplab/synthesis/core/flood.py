@@ -6,7 +6,7 @@ import numpy as np
 from numba import int64, typeof
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from hoplab.native.jit import BARE, inner, jit
+from hoplab.native.jit import inner, jit
 from hoplab.synthesis.core.dice import roll
 
 COMPARED = 24  # Blocks weighed for one message. More cost time on large networks and save no step.
@@ -86,6 +86,6 @@ def _step(flood: Flood, first: int) -> int:
     return end
 
 
-step = jit(_step, **BARE)
+step = jit(_step, _nrt=False, error_model="numpy")
 _bits, _list = np.zeros((1, 1), np.int64), np.zeros(1, np.int32)
 step.compile((typeof(Flood(_bits, _bits, np.zeros(1, np.uint64), *[_list] * 8)), int64))  # type: ignore[attr-defined]

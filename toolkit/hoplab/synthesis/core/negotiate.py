@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64, typeof
 
-from hoplab.native.jit import BARE, inner, jit
+from hoplab.native.jit import inner, jit
 from hoplab.synthesis.core.dice import roll
 
 NEVER = 1 << 29  # A price that no route reaches, and that can be added to without overflow.
@@ -82,9 +82,15 @@ def _reprice(board: Board, resource: int, step: int) -> None:
 
 
 @inner
+def _cell(board: Board, demand: int, index: int) -> tuple[int, int]:
+    """Unsigned division in 32 bits is several times as quick as Python's."""
+    return divmod(np.uint32(board.cells[demand, index]), np.uint32(board.load.shape[1]))  # type: ignore[return-value]
+
+
+@inner
 def _claim(board: Board, demand: int, change: int) -> None:
     for index in range(board.length[demand]):
-        resource, step = divmod(np.uint32(board.cells[demand, index]), np.uint32(board.load.shape[1]))
+        resource, step = _cell(board, demand, index)
         board.load[resource, step] += change
         _reprice(board, resource, step)
 
@@ -95,7 +101,7 @@ def _troubled(board: Board, demand: int) -> bool:
     troubled = board.length[demand] == 0 or board.blamed[demand] != 0
     board.blamed[demand] = 0
     for index in range(board.length[demand]):
-        resource, step = divmod(np.uint32(board.cells[demand, index]), np.uint32(board.load.shape[1]))
+        resource, step = _cell(board, demand, index)
         if board.load[resource, step] > board.capacity[resource]:
             board.toll[resource, step] = min(board.toll[resource, step] + TOLL_RISE, MAX_TOLL)
             troubled = True
@@ -292,7 +298,7 @@ def _negotiate(board: Board, effort: int) -> bool:
     return False
 
 
-negotiate = jit(_negotiate, **BARE)
+negotiate = jit(_negotiate, _nrt=False, error_model="numpy")
 _table, _list = np.zeros((1, 1), np.int32), np.zeros(1, np.int32)
-_example = Board(*[0] * 4, np.zeros(1, np.uint64), *[_table] * 7, *[_list] * 21)
+_example = Board._make([*[0] * 4, np.zeros(1, np.uint64), *[_table] * 7, *[_list] * 21])
 negotiate.compile((typeof(_example), int64))  # type: ignore[attr-defined]

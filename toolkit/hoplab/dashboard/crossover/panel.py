@@ -1,0 +1,208 @@
+"""The sliders, the two maps, the table and the opened schedule, wired together."""
+
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from html import escape
+
+from bokeh.layouts import row
+from ipywidgets import HTML, HBox, IntSlider, Layout, SelectionSlider, VBox
+
+from hoplab.dashboard.chips import Chips, Option
+from hoplab.dashboard.crossover.cases import NETWORKS, RANKS, Case, modes_of
+from hoplab.dashboard.crossover.chart import CROSSOVER_COLOUR, FAMILY_COLOURS, ModeMap
+from hoplab.dashboard.crossover.viewer import WIDTH, Viewer
+from hoplab.errors import HoplabError
+from hoplab.plots.bridge import Bridge
+from hoplab.plots.theme import RULE_COLOUR
+from hoplab.synthesis.modes import OPERATIONS, Mode
+from hoplab.units import format_size, format_time
+
+FIRST_RANKS = 16  # Small enough to read every path of the schedule that the tab opens with.
+PAUSE_SECONDS = 0.25
+MUTED = "color: var(--hl-muted)"
+
+
+class Panel:
+    """A thread builds the schedules, smallest first, but not while a measurement keeps the cores `busy`."""
+
+    def __init__(self, busy: Callable[[], bool] = lambda: False) -> None:
+        self._busy, self._lock = busy, threading.RLock()
+        self._chosen: dict[str, int | str] = {"operation": "alltoall", "ports": "all"}
+        self._built: dict[Case, list[Mode]] = {}
+        self._network, self._ranks = "mesh", FIRST_RANKS
+        self.opened: Mode | None = None
+        self.builder: threading.Thread | None = None
+
+        self.operations = Chips("Collective", partial(self._choose, "operation"), style="hl-segments")
+        self.ports = Chips("Ports of the mesh", partial(self._choose, "ports"), style="hl-segments")
+        self.startup_us = self._slider("tₛ", _round_times_us(-3, 3), 0.1, format_time)
+        self.per_byte_us = self._slider("t₁ a byte", _round_times_us(-5, -1), 0.001, format_time)
+        self.size_bytes = self._slider("m", [2**power for power in range(21)], 64, format_size)
+        self.maps = {network: ModeMap(network, self.tap) for network in NETWORKS}
+        self.viewer = Viewer()
+        self._maps_bridge = Bridge(row([one.root for one in self.maps.values()], sizing_mode="stretch_width"))
+        self._viewer_bridge = Bridge(self.viewer.root)
+        self.status, self.table, self.caption = HTML(), HTML().add_class("hl-table"), HTML()
+        self.step = IntSlider(1, min=1, max=1, description="step", style={"description_width": "initial"})
+        self.step.observe(lambda change: self._show_step(), "value")
+
+        self.table.layout = Layout(flex="1 1 420px", min_width="0")
+        opened = VBox([self.caption, self._viewer_bridge, self.step], layout=Layout(flex=f"0 0 {WIDTH}px"))
+        rows = [
+            [self.operations, self.ports, self.status],
+            [self.startup_us, self.per_byte_us, self.size_bytes],
+            [self.table, opened],
+        ]
+        choices, sliders, below = (HBox(parts).add_class("hl-row") for parts in rows)
+        self.root = VBox(
+            [choices, sliders, self._maps_bridge, HTML(_key()), below], layout=Layout(grid_gap="6px")
+        )
+        self._restart()
+
+    @property
+    def ratio(self) -> float:
+        return self.startup_us.value / (self.size_bytes.value * self.per_byte_us.value)
+
+    def tap(self, network: str, ranks: int, ratio: float) -> None:
+        """Open the schedule that wins at a point of a map."""
+        with self._lock:
+            if modes := self._built.get(case := self._case(network, ranks)):
+                self._network, self._ranks = network, ranks
+                self.opened = min(modes, key=lambda mode: mode.time(ratio, 1, 1))
+                with self._viewer_bridge.batch(), self.step.hold_trait_notifications():
+                    self.viewer.open(case.topology, self.opened.schedule())
+                    self.step.value, self.step.max = 1, self.opened.steps
+                    self._show_step()
+                with self._maps_bridge.batch():
+                    for name, one in self.maps.items():
+                        one.mark_mode(ranks, modes, self.opened if name == network else None)
+                self._reprice()
+
+    def _slider(self, name: str, values: list, value: float, text: Callable[[float], str]) -> SelectionSlider:
+        options = [(text(one), one) for one in values]
+        slider = SelectionSlider(
+            options=options, value=value, description=name, style={"description_width": "initial"}
+        )
+        slider.layout.min_width = "240px"
+        slider.observe(lambda change: self._reprice(), "value")
+        return slider
+
+    def _case(self, network: str, ranks: int) -> Case:
+        return Case.of(str(self._chosen["operation"]), network, ranks, self._chosen["ports"])
+
+    def _choose(self, what: str, value: int | str) -> None:
+        with self._lock:
+            self._chosen[what] = value
+            self._restart()
+
+    def _restart(self) -> None:
+        with self._lock:
+            self.operations.offer([Option(name, name) for name in OPERATIONS], [self._chosen["operation"]])
+            self.ports.offer([Option(1, "one port"), Option("all", "all ports")], [self._chosen["ports"]])
+            self.opened = None
+            self._redraw()
+            if self.builder is None:
+                self.builder = threading.Thread(target=self._build, name="hoplab modes", daemon=True)
+                self.builder.start()
+
+    def _missing(self) -> list[Case]:
+        cases = (self._case(network, ranks) for ranks in RANKS for network in NETWORKS)
+        return [case for case in cases if case not in self._built]
+
+    def _build(self) -> None:
+        while True:
+            with self._lock:
+                if not (missing := self._missing()):
+                    self.builder = None
+                    return
+            if self._busy():
+                time.sleep(PAUSE_SECONDS)
+                continue
+            try:
+                modes = modes_of(missing[0])
+            except (HoplabError, MemoryError) as error:
+                with self._lock:
+                    self.status.value = escape(f"Stopped at {missing[0].ranks:,} elements: {error}")
+                    self.builder = None
+                return
+            with self._lock:
+                self._built[missing[0]] = modes
+                self._redraw()
+
+    def _redraw(self) -> None:
+        with self._maps_bridge.batch():
+            for network, one in self.maps.items():
+                cases = {ranks: self._case(network, ranks) for ranks in RANKS}
+                one.show({ranks: self._built[case] for ranks, case in cases.items() if case in self._built})
+        if self.opened is None:
+            self.tap(self._network, self._ranks, self.ratio)
+        self._reprice()
+
+    def _reprice(self) -> None:
+        with self._lock:
+            with self._maps_bridge.batch():
+                for one in self.maps.values():
+                    one.mark_ratio(self.ratio)
+            waiting = "".join(
+                f" · building schedules for {case.ranks:,} elements…" for case in self._missing()[:1]
+            )
+            self.status.value = f'tₛ / (m·t₁) = <b>{self.ratio:.3g}</b><span style="{MUTED}">{waiting}</span>'
+            modes = self._built.get(self._case(self._network, self._ranks), [])
+            prices = (self.startup_us.value, self.per_byte_us.value, self.size_bytes.value)
+            self.table.value = _table(modes, [mode.time(*prices) for mode in modes], self.opened)
+
+    def _show_step(self) -> None:
+        with self._lock, self._viewer_bridge.batch():
+            if self.opened is not None:
+                case, step = self._case(self._network, self._ranks), min(self.step.value, self.opened.steps)
+                told = f"step {step:,} of {self.opened.steps:,}: {self.viewer.show(step - 1)}"
+                self.caption.value = (
+                    f'<b>{self.opened.name}</b> on {case.topology}<br><span style="{MUTED}">{told}</span>'
+                )
+
+
+def _round_times_us(lowest: int, highest: int) -> list[float]:
+    return [float(f"{digit}e{power}") for power in range(lowest, highest) for digit in (1, 2, 5)] + [
+        10.0**highest
+    ]
+
+
+def _labelled(style: str, text: str) -> str:
+    sample = f'<span style="display: inline-block; vertical-align: middle; width: 16px; {style}"></span>'
+    return f'<span style="white-space: nowrap">{sample}&ensp;{escape(text)}</span>'
+
+
+def _swatch(family: str, text: str) -> str:
+    return _labelled(f"height: 10px; background: {FAMILY_COLOURS[family]}aa", text)
+
+
+def _key() -> str:
+    lines = {
+        "direct meets the best combining": f"solid {CROSSOVER_COLOUR}",
+        "direct meets pure halving": f"dotted {CROSSOVER_COLOUR}",
+        "the sliders": f"dashed {RULE_COLOUR}",
+    }
+    parts = [_swatch(family, family) for family in FAMILY_COLOURS]
+    parts += [_labelled(f"border-top: 2px {line}", text) for text, line in lines.items()]
+    note = "Modelled from contention-free schedules, not measured. Tap a region to open its schedule."
+    return f'{"&emsp;".join(parts)}<br><span style="{MUTED}">{note}</span>'
+
+
+def _table(modes: list[Mode], times_us: list[float], opened: Mode | None) -> str:
+    rows = []
+    for mode, time_us in zip(modes, times_us, strict=True):
+        best = time_us == min(times_us)
+        cells = (
+            _swatch(mode.family, mode.name),
+            f"{mode.steps:,}",
+            f'<span title="{escape(mode.bound.reason)}">{mode.bound.steps:,} ({mode.bound.binds})</span>',
+            f"{mode.volume:,.{0 if mode.volume.is_integer() else 2}f} m",
+            format_time(time_us),
+            "fastest" if best else f"{time_us / min(times_us):.2f}×",
+        )
+        style = "font-weight: 600;" * best + "background: var(--hl-wash)" * (mode is opened)
+        rows.append(f'<tr style="{style}">{"".join(f"<td>{cell}</td>" for cell in cells)}</tr>')
+    head = "".join(f"<th>{name}</th>" for name in ("mode", "steps", "bound", "volume", "time", ""))
+    return f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table>" if rows else ""
