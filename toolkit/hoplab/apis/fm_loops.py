@@ -9,7 +9,7 @@ from hoplab.apis.fm.streams import SUSPENDED, UNLIMITED, Engine, Inlet, Outlet
 from hoplab.apis.handlers import install
 from hoplab.apis.rally import Player, play
 from hoplab.apis.tasks import Counter, Echo, Loop, took
-from hoplab.native.jit import pointer_to, routine
+from hoplab.native.jit import inner, pointer_to, routine
 from hoplab.native.libc import now_ns
 from hoplab.native.memory import load, stack_words
 from hoplab.native.structs import field_address
@@ -28,7 +28,7 @@ class Work(Player):
     old_value: int
 
 
-@routine
+@inner
 def _send_whole(engine: Engine, to: int, key: int, data: int, nbytes: int) -> int:
     message = Outlet(fm.begin_message(engine, to, nbytes, key, "of a workload"))
     return (
@@ -38,10 +38,10 @@ def _send_whole(engine: Engine, to: int, key: int, data: int, nbytes: int) -> in
     )
 
 
-@routine
-def _await(work: Work) -> int:
+@inner
+def _await(work: Work, budget: int) -> int:
     while not work.arrived:
-        if fm.extract(work.engine, UNLIMITED, True) == FAILED:
+        if fm.extract(work.engine, budget, True) == FAILED:
             return FAILED
     work.arrived -= 1
     return 0
@@ -59,6 +59,12 @@ def _on_echo(state: int, stream: Inlet) -> int:
 @routine
 def _send_echo(work: Work) -> int:
     return _send_whole(work.engine, work.other, ON_ECHO, work.buffer, work.task.size_bytes)
+
+
+@routine
+def _receive_echo(work: Work) -> int:
+    """The budget leaves a message of the next run where it is."""
+    return _await(work, max(work.task.size_bytes, 1))
 
 
 @routine
@@ -91,7 +97,7 @@ def _count(work: Work, task: Counter, warm: int, calls: int) -> int:
     for index in range(-warm, calls):
         if index == 0:
             start = now_ns()
-        if _send_whole(engine, 0, ON_ADD, 0, 0) or _await(work):
+        if _send_whole(engine, 0, ON_ADD, 0, 0) or _await(work, UNLIMITED):
             return FAILED
         took(task, work.old_value)
     while engine.rank == 0 and work.total < last:
@@ -104,7 +110,7 @@ def _work(engine: Engine) -> Work:
     station = Station.of(engine.endpoint)
     if Work not in station.for_this_call:
         work = station.for_this_call[Work] = station.new(Work, engine=engine, other=1 - engine.rank)
-        work.update(send=pointer_to(_send_echo), receive=pointer_to(_await))
+        work.update(send=pointer_to(_send_echo), receive=pointer_to(_receive_echo))
         for key, handler in ((ON_ECHO, _on_echo), (ON_ADD, _on_add), (ON_SUM, _on_sum)):
             checked(install(engine.table, key, bind_routine(engine.endpoint, pointer_to(handler), work)))
     return station.for_this_call[Work]

@@ -3,7 +3,7 @@
 from functools import partial
 
 from hoplab.apis.gm import calls, ports
-from hoplab.apis.gm.ports import Nic, PortState, Token
+from hoplab.apis.gm.ports import DUE, SEND_TOKENS, Nic, PortState, Token
 from hoplab.apis.rally import Player, buffer_like, play_in_own_buffer
 from hoplab.apis.tasks import Echo, Loop
 from hoplab.native.jit import pointer_to, routine
@@ -21,23 +21,31 @@ class GmPlayer(Player):
 
 @routine
 def _send(player: GmPlayer) -> int:
-    """The buffer is provided for the answer next, so its send must be over."""
-    port = player.port
-    if (
-        calls.send(port, player.buffer, player.task.size_bytes, player.size, LOW, player.other, PORT)
-        == FAILED
-    ):
-        return FAILED
-    event = Token(calls.receive(port, True))
-    return FAILED if event.address == FAILED else calls.unknown(port, event.index)
+    return calls.send(
+        player.port, player.buffer, player.task.size_bytes, player.size, LOW, player.other, PORT
+    )
 
 
 @routine
 def _receive(player: GmPlayer) -> int:
+    """The buffer may be provided while it is being sent, since the answer comes only after that."""
     port = player.port
-    return calls.provide(port, player.buffer, player.capacity, player.size, LOW, 0) or calls.receive(
-        port, True
-    )
+    if calls.provide(port, player.buffer, player.capacity, player.size, LOW, 0):
+        return FAILED
+    event = Token(calls.receive(port, True))
+    while event.address != FAILED and event.state == DUE:
+        event = Token(calls.unknown(port, event.index) or calls.receive(port, True))
+    return event.address
+
+
+@routine
+def _pingpong(player: GmPlayer, warm: int, count: int) -> int:
+    port, elapsed_ns = player.port, play_in_own_buffer(player, warm, count)
+    while elapsed_ns != FAILED and port.send_tokens < SEND_TOKENS:
+        event = Token(calls.receive(port, True))
+        if event.address == FAILED or calls.unknown(port, event.index):
+            return FAILED
+    return elapsed_ns
 
 
 def open_pingpong(nic: Nic, task: Echo) -> Loop:
@@ -49,4 +57,4 @@ def open_pingpong(nic: Nic, task: Echo) -> Loop:
     checked(ports.register(port, buffer, capacity, 0))
     player = station.new(GmPlayer, task=task, buffer=buffer, other=1 - nic.rank, port=port, size=size)
     player.update(capacity=capacity, send=pointer_to(_send), receive=pointer_to(_receive))
-    return partial(play_in_own_buffer, player)
+    return partial(_pingpong, player)

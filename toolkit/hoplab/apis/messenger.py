@@ -1,23 +1,34 @@
 """What the message-passing APIs have in common beyond their originals."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from hoplab.apis.handle import Handle, allocating_method
 from hoplab.apis.shared import empty_shared
 from hoplab.native import libc
-from hoplab.native.jit import routine
-from hoplab.transports.endpoint import Endpoint
-from hoplab.transports.progress import progress
+from hoplab.native.jit import inner, routine
+from hoplab.native.memory import copy
+from hoplab.native.upcalls import FAILED
+from hoplab.transports import rings
+from hoplab.transports.endpoint import Endpoint, Packet, Peer
+from hoplab.transports.packets import HEADER_BYTES
+from hoplab.transports.progress import break_off, progress
 from hoplab.transports.station import Station
 
 
 class Messenger(Handle):
+    told: Peer  # The rank last sent to...
+    heard: Peer  # ...and the one last heard from.
+    caught: Packet  # With room for a tiny payload.
+
     @allocating_method
     def empty(self, shape: int | tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
         """Like `np.empty`, in memory that ranks on this host read directly: a long message costs one copy."""
         return empty_shared(self.endpoint, shape, dtype)
+
+
+M = TypeVar("M", bound=Messenger)
 
 
 @routine
@@ -27,6 +38,35 @@ def poll_once(endpoint: Endpoint) -> int:
     if not packets and endpoint.crowded:
         libc.sched_yield()
     return packets
+
+
+@inner
+def catch(messenger: Messenger, protocol: int) -> Packet:
+    """In a conversation, watch the other rank alone for a moment: its answer then skips the progress loop.
+
+    Hand what this returns, unless it is `Packet(0)`, to the protocol's handler, and the outcome to `handled`.
+    """
+    peer = messenger.told
+    packet = rings.peek(peer) if peer and peer.address == messenger.heard.address else Packet(0)
+    if not packet or packet.route & 0xFF != protocol or packet.nbytes > rings.INLINE_BYTES:
+        return Packet(0)
+    copy(messenger.caught.address, packet.address, HEADER_BYTES)
+    rings.take_peeked(peer, packet, messenger.caught.at(1).address)
+    messenger.endpoint.handling = True
+    return messenger.caught
+
+
+@inner
+def handled(messenger: Messenger, outcome: int) -> int:
+    messenger.endpoint.handling = False
+    return break_off(messenger.endpoint) if outcome == FAILED else 0
+
+
+def new_messenger(station: Station, kind: type[M], **fields: Any) -> M:
+    endpoint, caught = station.endpoint, new_buffer(station, rings.SLOT_BYTES)
+    return station.new(
+        kind, endpoint=endpoint, rank=endpoint.rank, size=endpoint.size, caught=caught, **fields
+    )
 
 
 def new_buffer(station: Station, nbytes: int) -> int:

@@ -13,7 +13,7 @@ from hoplab.apis.am.protocol import MOST_ARGUMENTS, STAGE_BYTES, Agent, Arrival,
 from hoplab.apis.closures import Closure, identify
 from hoplab.apis.handle import allocating_method, method
 from hoplab.apis.handlers import TABLE_SLOTS, Slot
-from hoplab.apis.messenger import new_buffer
+from hoplab.apis.messenger import new_buffer, new_messenger
 from hoplab.apis.queues import Queue
 from hoplab.native.jit import inner
 from hoplab.native.memory import load, stack_words
@@ -119,11 +119,9 @@ class ActiveMessages(Agent):
 
 def open_api(station: Station) -> ActiveMessages:
     endpoint = station.endpoint
-    am = station.new(
+    am = new_messenger(
+        station,
         ActiveMessages,
-        endpoint=endpoint,
-        rank=endpoint.rank,
-        size=endpoint.size,
         table=station.new(Slot, TABLE_SLOTS),
         neighbours=station.new(Neighbour, endpoint.size),
         landings=station.new(Queue, endpoint.size),

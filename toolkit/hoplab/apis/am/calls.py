@@ -17,11 +17,11 @@ from hoplab.apis.am.protocol import (
 )
 from hoplab.apis.closures import Closure
 from hoplab.apis.handle import check_rank
-from hoplab.apis.messenger import poll_once
+from hoplab.apis.messenger import catch, handled, poll_once
 from hoplab.native.jit import inner, routine
 from hoplab.native.upcalls import FAILED, fail
 from hoplab.native.words import Text
-from hoplab.transports.endpoint import Request, route
+from hoplab.transports.endpoint import Packet, Request, route
 from hoplab.transports.packets import post
 from hoplab.transports.progress import break_off, drain, progress, wait_for, wait_turn
 
@@ -39,7 +39,7 @@ def _outside_handlers(agent: Agent) -> int:
     )
 
 
-@routine
+@inner
 def _check_message(agent: Agent, to: int, key: int, name: Text, count: int, nbytes: int, offset: int) -> int:
     if not handlers.find(agent.table, key):
         return handlers.unregistered(name)
@@ -115,11 +115,14 @@ def serve(agent: Agent, waits: int) -> int:
     """The number of handlers that have run since the last time, which is not 0 if this `waits`."""
     if _outside_handlers(agent):
         return FAILED
+    packet = catch(agent, PROTOCOL) if waits and not agent.handled else Packet(0)
+    if packet and handled(agent, protocol.handle(agent, agent.told, packet, packet.at(1).address)):
+        return FAILED
     turn = 0 if waits else poll_once(agent.endpoint)
     while waits and turn != FAILED and not agent.handled:
         turn = wait_turn(agent.endpoint, turn, "for an active message", 0, 0)
-    handled, agent.handled = agent.handled, 0
-    return FAILED if turn == FAILED else handled
+    count, agent.handled = agent.handled, 0
+    return FAILED if turn == FAILED else count
 
 
 @inner

@@ -8,7 +8,7 @@ from hoplab.apis import closures
 from hoplab.apis.handlers import Slot, find
 from hoplab.apis.messenger import Messenger
 from hoplab.apis.queues import Entry, Queue, pop, push
-from hoplab.native.jit import routine
+from hoplab.native.jit import inner, routine
 from hoplab.native.memory import copy, load, store
 from hoplab.native.structs import Struct
 from hoplab.native.upcalls import FAILED, fail
@@ -101,7 +101,7 @@ def send(agent: Agent, to: int, reply: int, key: int, words: int, count: int, da
         copy(agent.stage + more, data, nbytes)
         agent.endpoint.copies += nbytes
         data, nbytes = agent.stage, more + nbytes
-    peer = agent.endpoint.peers.at(to)
+    agent.told = peer = agent.endpoint.peers.at(to)
     return post(peer, route(PROTOCOL, MESSAGE + reply, count), key, first, second, data, nbytes)
 
 
@@ -137,7 +137,7 @@ def end_long(request: Request) -> int:
     return post(peer, route(PROTOCOL, PIECES_SENT, 0), 0, 0, 0, 0, 0)
 
 
-@routine
+@inner
 def _run(agent: Agent, source: int, reply: int, key: int, count: int, data: int, nbytes: int) -> int:
     arrival, closure = agent.arrival, find(agent.table, key)
     if not closure:
@@ -189,6 +189,7 @@ def _run_landed(agent: Agent, source: int) -> int:
 
 @routine
 def handle(agent: Agent, peer: Peer, packet: Packet, payload: int) -> int:
+    agent.heard = peer
     reply, kind, count = kind_of(packet) & REPLY, kind_of(packet) & ~REPLY, context_of(packet)
     if kind == MESSAGE:
         arguments, more = agent.arrival.arguments, 8 * max(count - 2, 0)

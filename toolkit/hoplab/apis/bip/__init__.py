@@ -6,6 +6,7 @@ from hoplab.apis.bip import calls, protocol
 from hoplab.apis.bip.adapter import open_channel, tags_needed
 from hoplab.apis.bip.protocol import Board, Inbox
 from hoplab.apis.handle import method
+from hoplab.apis.messenger import new_messenger
 from hoplab.native.jit import inner
 from hoplab.native.spans import span_of
 from hoplab.native.upcalls import check
@@ -114,6 +115,6 @@ class Bip(Board):
 def open_api(station: Station) -> Bip:
     endpoint = station.endpoint
     inboxes = station.new(Inbox, tags_needed(endpoint.size))
-    bip = station.new(Bip, endpoint=endpoint, rank=endpoint.rank, size=endpoint.size, inboxes=inboxes)
+    bip = new_messenger(station, Bip, inboxes=inboxes)
     station.serve(protocol.PROTOCOL, protocol.handle, bip)
     return bip

@@ -1,13 +1,13 @@
 """BIP's calls on raw memory: their checks, and their waits."""
 
 from hoplab.apis.bip import protocol
-from hoplab.apis.bip.protocol import SHORT, TAGS, WORD_BYTES, Board, Queued
+from hoplab.apis.bip.protocol import PROTOCOL, SHORT, TAGS, WORD_BYTES, Board, Queued
 from hoplab.apis.handle import check_rank
-from hoplab.apis.messenger import poll_once
+from hoplab.apis.messenger import catch, handled, poll_once
 from hoplab.native.jit import inner, routine
 from hoplab.native.spans import hold
 from hoplab.native.upcalls import FAILED, fail
-from hoplab.transports.endpoint import DONE, PENDING, new_request
+from hoplab.transports.endpoint import DONE, PENDING, Packet, new_request
 from hoplab.transports.progress import check_abort, drain, wait_for
 
 NOT_YET = -2  # The original's -1 is FAILED here.
@@ -19,7 +19,7 @@ def _check_tag(tag: int) -> int:
     return 0 if 0 <= tag < TAGS else fail("BIP's tags are 0 to {}, not {}.", TAGS - 1, tag)
 
 
-@routine
+@inner
 def _start_send(board: Board, to: int, tag: int, data: int, nbytes: int) -> int:
     if check_rank(board, to) or _check_tag(tag) or check_abort(board.endpoint):
         return FAILED
@@ -86,7 +86,10 @@ def finish_receive(board: Board, tag: int, waits: int) -> int:
         return fail("no BIP receive with the id {} is pending. Give what irecv returned, once.", tag)
     receive = board.inboxes.at(tag).receive
     if waits:
-        if wait_for(receive, "for a BIP message with tag {}", tag, 0):
+        packet = catch(board, PROTOCOL) if receive.state == PENDING else Packet(0)
+        if packet and handled(board, protocol.handle(board, board.told, packet, packet.at(1).address)):
+            return FAILED
+        if receive.state == PENDING and wait_for(receive, "for a BIP message with tag {}", tag, 0):
             return FAILED
     elif receive.state == PENDING and poll_once(board.endpoint) == FAILED:
         return FAILED

@@ -70,7 +70,7 @@ def _land(receive: Request, peer: Peer, kind: int, payload: int, nbytes: int) ->
 
 @routine
 def handle(board: Board, peer: Peer, packet: Packet, payload: int) -> int:
-    inbox = board.inboxes.at(packet.tag)
+    board.heard, inbox = peer, board.inboxes.at(packet.tag)
     if inbox.receive and not inbox.receive.peer:
         return _land(inbox.receive, peer, kind_of(packet), payload, packet.nbytes)
     queued = Queued(allocate(board.endpoint, _QUEUED_BYTES + packet.nbytes))
@@ -126,7 +126,7 @@ def start_send(board: Board, to: int, tag: int, data: int, nbytes: int) -> int:
         return fail("BIP allows one pending send in all. End the last isend with swait before the next send.")
     if nbytes % WORD_BYTES:
         return fail("BIP counts lengths in 4-byte words, and this array has {} bytes. Pad it.", nbytes)
-    peer = board.endpoint.peers.at(to)
+    board.told = peer = board.endpoint.peers.at(to)
     if nbytes <= SHORT_BYTES:
         return post(peer, route(PROTOCOL, SHORT, 0), tag, 0, 0, data, nbytes)
     board.sending = new_request(board.endpoint, peer, data, nbytes)

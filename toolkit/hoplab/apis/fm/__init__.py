@@ -11,7 +11,7 @@ from hoplab.apis.fm import calls, frames, receiving
 from hoplab.apis.fm.adapter import open_channel
 from hoplab.apis.fm.streams import FM_PACKET_BYTES, PROTOCOL, UNLIMITED, WINDOW_PACKETS, Engine, Inlet, Outlet
 from hoplab.apis.handle import allocating_method, method
-from hoplab.apis.messenger import new_buffer
+from hoplab.apis.messenger import new_buffer, new_messenger
 from hoplab.apis.queues import Queue
 from hoplab.native.spans import span_of
 from hoplab.native.upcalls import check, checked
@@ -71,11 +71,9 @@ class FastMessages(Engine):
 
 def open_api(station: Station) -> FastMessages:
     endpoint = station.endpoint
-    fm = station.new(
+    fm = new_messenger(
+        station,
         FastMessages,
-        endpoint=endpoint,
-        rank=endpoint.rank,
-        size=endpoint.size,
         table=station.new(handlers.Slot, handlers.TABLE_SLOTS),
         outlets=station.new(Outlet, endpoint.size),
         inlets=station.new(Inlet, endpoint.size),

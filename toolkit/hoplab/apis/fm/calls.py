@@ -2,12 +2,13 @@
 
 from hoplab.apis import handlers
 from hoplab.apis.fm import receiving, sending
-from hoplab.apis.fm.streams import WINDOW_PACKETS, Engine, Outlet
+from hoplab.apis.fm.streams import FM_PACKET_BYTES, PROTOCOL, WINDOW_PACKETS, Engine, Outlet
 from hoplab.apis.handle import check_rank
-from hoplab.apis.messenger import poll_once
+from hoplab.apis.messenger import catch, handled, poll_once
 from hoplab.native.jit import inner, routine
 from hoplab.native.upcalls import FAILED, fail
 from hoplab.native.words import Text
+from hoplab.transports.endpoint import Packet
 from hoplab.transports.progress import break_off, check_abort, progress, wait_turn
 
 PATIENCE_TURNS = 1000  # Some microseconds, in which a receiver that is extracting would have answered.
@@ -51,6 +52,9 @@ def send_piece(outlet: Outlet, data: int, nbytes: int) -> int:
             outlet.length,
             outlet.length - outlet.unsent + nbytes,
         )
+    if 0 < nbytes == outlet.length <= FM_PACKET_BYTES and sending.has_credit(outlet):
+        outlet.unsent = 0
+        return sending.send_packet(outlet, data, nbytes)
     sending.add_piece(outlet, data, nbytes)
     turn, sent = 0, sending.advance(outlet)
     while not sent:
@@ -89,7 +93,10 @@ def extract(engine: Engine, budget: int, waits: int) -> int:
         return fail("extract needs a budget of at least one byte, not {}.", budget)
     endpoint = engine.endpoint
     engine.budget, engine.extracted = budget, 0
-    turn = receiving.extract_arrived(engine)
+    turn = receiving.extract_arrived(engine) if engine.arrived.first or engine.fillings else 0
+    packet = catch(engine, PROTOCOL) if waits and not turn and not engine.extracted else Packet(0)
+    if packet:
+        turn = handled(engine, receiving.handle(engine, engine.told, packet, packet.at(1).address))
     while waits and turn != FAILED and not engine.extracted:
         turn = wait_turn(endpoint, turn, "for an FM packet to extract", 0, 0)
         if engine.fillings and turn != FAILED:

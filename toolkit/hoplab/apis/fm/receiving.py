@@ -16,7 +16,7 @@ from hoplab.apis.fm.streams import (
 from hoplab.apis.handlers import find
 from hoplab.apis.queues import Entry, pop, push
 from hoplab.native.jit import inner, routine
-from hoplab.native.memory import copy
+from hoplab.native.memory import copy, copy_apart
 from hoplab.native.spans import hold, let_go
 from hoplab.native.upcalls import FAILED, fail
 from hoplab.transports import bulk
@@ -89,7 +89,7 @@ def reserve_frame(inlet: Inlet, nbytes: int) -> int:
     return inlet.frame or FAILED
 
 
-@routine
+@inner
 def _resume(inlet: Inlet) -> int:
     """Run the handler until it wants bytes or ends."""
     while inlet.closure and not inlet.wanted:
@@ -109,7 +109,7 @@ def _resume(inlet: Inlet) -> int:
     return 0
 
 
-@routine
+@inner
 def _answer(inlet: Inlet, kind: int, payload: int) -> int:
     """Let the sender go on: with a credit, or by having it send an offered piece as packets."""
     endpoint = inlet.engine.endpoint
@@ -175,7 +175,7 @@ def _extract(inlet: Inlet, kind: int, key: int, length: int, payload: int, nbyte
     inlet.coming -= nbytes
     while nbytes and inlet.closure:  # What a handler leaves unread is dropped.
         part = min(nbytes, inlet.wanted)
-        copy(inlet.target, payload, part)
+        copy_apart(inlet.target, payload, part)
         engine.endpoint.copies += part
         payload, nbytes = payload + part, nbytes - part
         if _advance(inlet, part):
@@ -211,7 +211,7 @@ def make_room(engine: Engine) -> int:
 
 @routine
 def handle(engine: Engine, peer: Peer, packet: Packet, payload: int) -> int:
-    inlet, kind = engine.inlets.at(peer.rank), kind_of(packet)
+    engine.heard, inlet, kind = peer, engine.inlets.at(peer.rank), kind_of(packet)
     if kind == CREDIT:
         engine.outlets.at(peer.rank).credits += CREDIT_PACKETS
         return 0

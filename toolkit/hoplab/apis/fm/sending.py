@@ -43,9 +43,10 @@ def has_credit(outlet: Outlet) -> bool:
     return able
 
 
-@routine
+@inner
 def send_packet(outlet: Outlet, data: int, nbytes: int) -> int:
     outlet.credits -= 1
+    outlet.engine.told = outlet.peer
     return post(outlet.peer, route(PROTOCOL, DATA, 0), outlet.key, outlet.length, 0, data, nbytes)
 
 

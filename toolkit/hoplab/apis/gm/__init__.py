@@ -12,6 +12,7 @@ from hoplab.apis.gm.adapter import open_channel
 from hoplab.apis.gm.ports import DUE, PORTS, PRIORITIES, RECEIVE_TOKENS, SEND_TOKENS, Nic, PortState, Token
 from hoplab.apis.gm_event import Event
 from hoplab.apis.handle import allocating_method, method
+from hoplab.apis.messenger import new_messenger
 from hoplab.apis.queues import Queue
 from hoplab.apis.shared import empty_shared
 from hoplab.native.jit import inner
@@ -144,7 +145,7 @@ class Gm(Nic):
 
 def open_api(station: Station) -> Gm:
     endpoint = station.endpoint
-    gm = station.new(Gm, endpoint=endpoint, rank=endpoint.rank, size=endpoint.size)
+    gm = new_messenger(station, Gm)
     gm.ports = station.new(PortState, PORTS)
     for number in range(PORTS):
         port = gm.ports.at(number).update(

@@ -4,6 +4,7 @@ from hoplab.apis.gm import protocol
 from hoplab.apis.gm.ports import (
     DUE,
     PRIORITIES,
+    PROTOCOL,
     SEND_TOKENS,
     SIZES,
     SMALLEST_SIZE,
@@ -15,10 +16,11 @@ from hoplab.apis.gm.ports import (
 )
 from hoplab.apis.gm.protocol import NO_SIZE
 from hoplab.apis.handle import check_rank
-from hoplab.apis.messenger import poll_once
+from hoplab.apis.messenger import catch, handled, poll_once
 from hoplab.native.jit import inner, routine
 from hoplab.native.upcalls import FAILED, fail
 from hoplab.native.words import word
+from hoplab.transports.endpoint import Packet
 from hoplab.transports.progress import check_abort, wait_turn
 
 
@@ -27,7 +29,7 @@ def _check_port(port: int) -> int:
     return 0 if 0 <= port < USER_PORTS else fail("GM's ports are 0 to {}, not {}.", USER_PORTS - 1, port)
 
 
-@routine
+@inner
 def check_size(size: int) -> int:
     if SMALLEST_SIZE <= size < SIZES:
         return 0
@@ -101,6 +103,10 @@ def provide(port: PortState, data: int, nbytes: int, size: int, priority: int, t
 @routine
 def receive(port: PortState, waits: int) -> int:
     """The address of the next event's Token; or 0, unless this `waits`."""
+    nic = port.nic
+    packet = catch(nic, PROTOCOL) if waits and not (port.events.first or port.long_sends.first) else Packet(0)
+    if packet and handled(nic, protocol.handle(nic, nic.told, packet, packet.at(1).address)):
+        return FAILED
     turn, token = 0, protocol.next_event(port)
     while not token:
         if not waits:

@@ -9,6 +9,10 @@ from hoplab.native.structs import Struct
 from hoplab.native.upcalls import FAILED, fail
 from hoplab.transports.endpoint import Endpoint, Peer, Request, allocate, free_request, new_request, release
 
+PROTOCOL = 6
+# A packet's tag is a receipt, if not 0; `first` is its envelope, and `second` a directed send's address.
+WHOLE, OFFERED, LANDED = range(3)
+
 USER_PORTS = 8
 PORTS = USER_PORTS + 1  # The last is the channel's.
 SEND_TOKENS, RECEIVE_TOKENS = 29, 126  # Recalled from the original's ports.

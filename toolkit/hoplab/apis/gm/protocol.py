@@ -6,17 +6,22 @@ that follow it from the same port at that priority. Only once it has landed does
 
 from hoplab.apis import closures
 from hoplab.apis.closures import Closure
+from hoplab.apis.gm import receipts
 from hoplab.apis.gm.ports import (
     DIRECTED,
     DUE,
     FREE,
+    LANDED,
+    OFFERED,
     PORTS,
     PRIORITIES,
+    PROTOCOL,
     PROVIDED,
     RECEIVED,
     SENDING,
     SENT,
     SIZES,
+    WHOLE,
     Nic,
     PortState,
     Token,
@@ -24,7 +29,7 @@ from hoplab.apis.gm.ports import (
 )
 from hoplab.apis.queues import Entry, Queue, pop, push, remove
 from hoplab.native.jit import inner, routine
-from hoplab.native.memory import copy
+from hoplab.native.memory import copy, copy_apart
 from hoplab.native.upcalls import FAILED, fail
 from hoplab.transports import bulk
 from hoplab.transports.endpoint import (
@@ -42,9 +47,6 @@ from hoplab.transports.endpoint import (
 )
 from hoplab.transports.packets import post
 
-PROTOCOL = 6
-# A packet's tag is its send token, `first` its envelope, and `second` the address of a directed send.
-WHOLE, OFFERED, LANDED = range(3)
 WHOLE_BYTES = 8192  # Above this, a copy straight into the buffer repays the wait for it.
 NO_SIZE = 0  # That of a directed send.
 
@@ -59,13 +61,13 @@ _HELD_BYTES, _PACKET_BYTES, _TOKEN_BYTES = Held.SIZE, Packet.SIZE, Token.SIZE
 
 
 @inner
-def _envelope(source_port: int, target_port: int, size: int, priority: int) -> int:
-    return source_port | target_port << 8 | size << 16 | priority << 24
+def _envelope(source_port: int, target_port: int, size: int, priority: int, token: int) -> int:
+    return source_port | target_port << 8 | size << 16 | priority << 24 | token << 32
 
 
 @inner
 def _open_envelope(packet: Packet) -> tuple[int, int, int, int]:
-    return packet.first & 0xFF, packet.first >> 8 & 0xFF, packet.first >> 16 & 0xFF, packet.first >> 24
+    return packet.first & 0xFF, packet.first >> 8 & 0xFF, packet.first >> 16 & 0xFF, packet.first >> 24 & 1
 
 
 @inner
@@ -104,7 +106,7 @@ def send(
     port.send_tokens -= 1
     token.state, token.tag, token.callback = SENDING, 0, Closure(0)
     token.node, token.port, token.length, token.size, token.priority = to, to_port, length, size, priority
-    kind, envelope = WHOLE, _envelope(port.id, to_port, size, priority)
+    kind, envelope = WHOLE, _envelope(port.id, to_port, size, priority, token.index)
     if length > WHOLE_BYTES:
         token.request = new_request(port.endpoint, peer, data, length)
         if not token.request:
@@ -112,7 +114,13 @@ def send(
         push(port.long_sends, token)
         port.endpoint.control_packets += 1
         kind, data, length = OFFERED, token.request.address, bulk.OFFER_BYTES
-    return post(peer, route(PROTOCOL, kind, 0), token.index, envelope, target, data, length) or token.address
+    port.nic.told, receipt = peer, receipts.pick_up(peer)
+    outcome = post(
+        peer, route(PROTOCOL, kind, 0), receipt.tag if receipt else 0, envelope, target, data, length
+    )
+    if receipt:
+        receipts.discard(peer, receipt)
+    return outcome or token.address
 
 
 @routine
@@ -134,7 +142,7 @@ def _directed_token(port: PortState, source: int, target: int, length: int) -> T
     return token
 
 
-@routine
+@inner
 def _land(port: PortState, peer: Peer, packet: Packet, payload: int) -> int:
     """1 if the message has found its place, and 0 if it must be held."""
     source_port, _, size, priority = _open_envelope(packet)
@@ -152,10 +160,9 @@ def _land(port: PortState, peer: Peer, packet: Packet, payload: int) -> int:
     token.node, token.port, token.length = peer.rank, source_port, length
     push(port.events, token)
     if whole:
-        copy(token.data, payload, length)
+        copy_apart(token.data, payload, length)
         port.endpoint.copies += length
-        port.endpoint.control_packets += 1
-        return post(peer, route(PROTOCOL, LANDED, 0), packet.tag, packet.first, 0, 0, 0) or 1
+        return receipts.give(port.nic, peer, source_port, packet.first >> 32) or 1
     token.request = new_request(port.endpoint, peer, token.data, length)
     return FAILED if not token.request or bulk.accept(token.request, Offer(payload)) else 1
 
@@ -200,12 +207,12 @@ def provide(port: PortState, data: int, nbytes: int, size: int, priority: int, t
 
 @routine
 def handle(nic: Nic, peer: Peer, packet: Packet, payload: int) -> int:
-    source_port, target_port, _, priority = _open_envelope(packet)
+    nic.heard = peer
+    if packet.tag:
+        receipts.take(nic, packet.tag)
     if kind_of(packet) == LANDED:
-        port = nic.ports.at(source_port)
-        port.tokens.at(packet.tag).state = SENT
-        push(port.events, port.tokens.at(packet.tag))
         return 0
+    source_port, target_port, _, priority = _open_envelope(packet)
     port = nic.ports.at(target_port)
     lane = port.lanes.at((peer.rank * PORTS + source_port) * PRIORITIES + priority)
     landed = 0 if lane.first else _land(port, peer, packet, payload)
@@ -245,7 +252,7 @@ def _note_long_sends(port: PortState) -> None:
         token = following
 
 
-@routine
+@inner
 def next_event(port: PortState) -> Token:
     """`Token(0)` if there is none. A send's token is then DUE, and a buffer's FREE but still readable."""
     if port.long_sends.first:
@@ -265,7 +272,7 @@ def next_event(port: PortState) -> Token:
     return Token(0)
 
 
-@routine
+@inner
 def return_token(port: PortState, token: Token) -> int:
     """The token comes first, so that the callback can spend it."""
     callback, token.state = token.callback, FREE
