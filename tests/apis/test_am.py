@@ -2,6 +2,9 @@ import numpy as np
 import pytest
 
 import hoplab as hl
+from tests.transports import labs
+
+over = labs.over
 
 
 def add(token, total):
@@ -65,8 +68,8 @@ def round_trip(am, length, shared):
 
 
 @pytest.mark.parametrize(("length", "shared"), [(0, False), (5, False), (3000, True), (100_000, False)])
-def test_a_long_message_lands_where_its_sender_chose_before_its_handler_runs(any_lab, length, shared):
-    for rank, (segment, log, returned, medium) in enumerate(any_lab.call(round_trip, length, shared)):
+def test_a_long_message_lands_where_its_sender_chose_before_its_handler_runs(over, length, shared):
+    for rank, (segment, log, returned, medium) in enumerate(over.call(round_trip, length, shared)):
         theirs, mine = np.arange(length) + (rank - 1) % 4, np.arange(length) + rank
         assert segment.tolist() == [0, *theirs, 0, *mine, 0]
         assert log.tolist() == [1, theirs.sum() + 120]

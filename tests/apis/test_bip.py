@@ -2,6 +2,9 @@ import numpy as np
 import pytest
 
 import hoplab as hl
+from tests.transports import labs
+
+over = labs.over
 
 SHORT_WORDS = 256
 
@@ -55,8 +58,8 @@ def test_a_short_send_is_queued_but_a_long_one_waits_for_its_receive(lab):
 
 
 @pytest.mark.parametrize("words", [0, SHORT_WORDS + 1, 300_000])
-def test_isend_lets_long_messages_cross(any_lab, words):
-    assert any_lab.call(both_send_first, words, False, ranks=2) == [True, True]
+def test_isend_lets_long_messages_cross(over, words):
+    assert over.call(both_send_first, words, False, ranks=2) == [True, True]
 
 
 @hl.kernel(api="bip")

@@ -2,6 +2,9 @@ import numpy as np
 import pytest
 
 import hoplab as hl
+from tests.transports import labs
+
+over = labs.over
 
 PACKET_BYTES = 4096
 
@@ -54,9 +57,9 @@ def stream_pieces(fm, length, piece, part, everyone_receives):
     ],
 )
 def test_pieces_sent_need_not_be_those_received_and_handlers_run_only_in_extract(
-    any_lab, length, piece, part, everyone_receives
+    over, length, piece, part, everyone_receives
 ):
-    results = any_lab.call(stream_pieces, length, piece, part, everyone_receives, ranks=3)
+    results = over.call(stream_pieces, length, piece, part, everyone_receives, ranks=3)
     for ran_early, got in results if everyone_receives else results[:1]:
         assert not ran_early
         for source in range(not everyone_receives, 3):

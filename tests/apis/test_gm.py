@@ -2,6 +2,9 @@ import numpy as np
 import pytest
 
 import hoplab as hl
+from tests.transports import labs
+
+over = labs.over
 
 LOW, HIGH = 0, 1
 SEND_TOKENS = 29
@@ -84,9 +87,9 @@ def stream(gm, lengths, shared):
 
 
 @pytest.mark.parametrize("shared", [False, True])
-def test_tokens_run_out_and_come_back_with_callbacks_while_order_holds(any_lab, shared):
+def test_tokens_run_out_and_come_back_with_callbacks_while_order_holds(over, shared):
     lengths = np.array([300_000, 0, 8, 8193, 8192, 20_000] * 10)
-    assert any_lab.call(stream, lengths, shared, ranks=2) == [(0, 60, 1), (SEND_TOKENS, 60, 1)]
+    assert over.call(stream, lengths, shared, ranks=2) == [(0, 60, 1), (SEND_TOKENS, 60, 1)]
 
 
 @hl.kernel(api="gm")
@@ -110,8 +113,8 @@ def put(gm, length, offset, allowed):
 
 
 @pytest.mark.parametrize("length", [100, 100_000])
-def test_a_directed_send_makes_no_event_and_lands_before_the_next_message(any_lab, length):
-    assert any_lab.call(put, length, 0, True, ranks=2) == [(length, length), (0, length)]
+def test_a_directed_send_makes_no_event_and_lands_before_the_next_message(over, length):
+    assert over.call(put, length, 0, True, ranks=2) == [(length, length), (0, length)]
 
 
 @pytest.mark.parametrize(("offset", "allowed"), [(1, True), (0, False)])

@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 import hoplab as hl
+from tests.transports import labs
+
+over = labs.over
 
 APIS = ["am", "bip", "fm", "gm"]
 # Around every API's limits: words, BIP's short messages, medium messages, packets, and the kernel's copies.
@@ -69,8 +72,8 @@ def exchange_at_random(comm, api, seed):
 
 
 @pytest.mark.parametrize("api", APIS)
-def test_any_lengths_and_tags_arrive_whatever_the_order_of_posts_and_waits(any_lab, api):
-    assert any_lab.call(exchange_at_random, api, 1, timeout=120) == [True] * 4
+def test_any_lengths_and_tags_arrive_whatever_the_order_of_posts_and_waits(over, api):
+    assert over.call(exchange_at_random, api, 1, timeout=120) == [True] * 4
 
 
 def disagree_on_length(comm, api, nbytes):

@@ -8,11 +8,9 @@ from hoplab.apis.handle import Handle, allocating_method
 from hoplab.apis.shared import empty_shared
 from hoplab.native import libc
 from hoplab.native.jit import inner, routine
-from hoplab.native.memory import copy
 from hoplab.native.upcalls import FAILED
 from hoplab.transports import rings
 from hoplab.transports.endpoint import Endpoint, Packet, Peer
-from hoplab.transports.packets import HEADER_BYTES
 from hoplab.transports.progress import break_off, progress
 from hoplab.transports.station import Station
 
@@ -20,7 +18,6 @@ from hoplab.transports.station import Station
 class Messenger(Handle):
     told: Peer  # The rank last sent to...
     heard: Peer  # ...and the one last heard from.
-    caught: Packet  # With room for a tiny payload.
 
     @allocating_method
     def empty(self, shape: int | tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
@@ -50,23 +47,21 @@ def catch(messenger: Messenger, protocol: int) -> Packet:
     packet = rings.peek(peer) if peer and peer.address == messenger.heard.address else Packet(0)
     if not packet or packet.route & 0xFF != protocol or packet.nbytes > rings.INLINE_BYTES:
         return Packet(0)
-    copy(messenger.caught.address, packet.address, HEADER_BYTES)
-    rings.take_peeked(peer, packet, messenger.caught.at(1).address)
     messenger.endpoint.handling = True
-    return messenger.caught
+    return packet
 
 
 @inner
 def handled(messenger: Messenger, outcome: int) -> int:
+    rings._finish_with(rings.Side(messenger.heard.inbound), 0)
+    messenger.endpoint.received += 1
     messenger.endpoint.handling = False
     return break_off(messenger.endpoint) if outcome == FAILED else 0
 
 
 def new_messenger(station: Station, kind: type[M], **fields: Any) -> M:
-    endpoint, caught = station.endpoint, new_buffer(station, rings.SLOT_BYTES)
-    return station.new(
-        kind, endpoint=endpoint, rank=endpoint.rank, size=endpoint.size, caught=caught, **fields
-    )
+    endpoint = station.endpoint
+    return station.new(kind, endpoint=endpoint, rank=endpoint.rank, size=endpoint.size, **fields)
 
 
 def new_buffer(station: Station, nbytes: int) -> int:
