@@ -1,10 +1,16 @@
 """The channels of the shared-memory APIs, and what these APIs need of a transport."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import hoplab as hl
 from tests.apis.test_message_channels import post, wait
+from tests.transports import labs
+
+over = labs.over
 
 MAPPED = ["sisci", "smi", "yasmin"]
 # Around a slot's first cache line, a fragment, a mailbox and a ring of slots.
@@ -46,8 +52,8 @@ def test_a_mapped_channel_takes_any_lengths_and_any_order_of_tags(lab, api):
     assert lab.call(receive_backwards, api, ranks=3, timeout=120) == [True] * 3
 
 
-def test_so_does_that_of_treadmarks_with_or_without_mapping(any_lab):
-    assert any_lab.call(receive_backwards, "treadmarks", ranks=3, timeout=120) == [True] * 3
+def test_so_does_that_of_treadmarks_with_or_without_mapping(over):
+    assert over.call(receive_backwards, "treadmarks", ranks=3, timeout=120) == [True] * 3
 
 
 def repeat_one_message(comm, nbytes):
@@ -87,7 +93,14 @@ def try_to_open(comm, api):
 
 
 @pytest.mark.parametrize("api", MAPPED)
-def test_a_mapped_api_opens_only_where_peers_have_windows(any_lab, api):
-    windows = any_lab.call(lambda comm: comm.endpoint.peers.at(1).window_end)[0]
-    for outcome in any_lab.call(try_to_open, api, timeout=120):
-        assert outcome.startswith("opened" if windows else f"{api} maps other ranks' memory")
+def test_a_mapped_api_says_so_when_a_peer_has_no_window(lab, api):
+    for outcome in lab.call(try_to_open, api, transport="tcp", timeout=120):
+        assert outcome.startswith(f"{api} maps other ranks' memory")
+
+
+def test_the_manuals_examples_run(lab):
+    manual = (Path(__file__).parents[2] / "docs" / "shared-memory.md").read_text(encoding="utf-8")
+    examples = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    assert len(examples) == 4
+    for example in examples:
+        exec(example, {"__name__": "__main__", "hl": hl, "np": np, "lab": lab})

@@ -9,6 +9,9 @@ import numpy as np
 import pytest
 
 import hoplab as hl
+from tests.transports import labs
+
+over = labs.over
 
 QUARTER = 5000  # Not whole pages, so that ranges share pages and cross them.
 BYTES, LOCKS = 4 * QUARTER, 3
@@ -166,8 +169,8 @@ def test_mapped_apis_match_a_sequential_run(lab, kernel, seed, ranks):
 
 
 @pytest.mark.parametrize(("seed", "ranks"), [(1, 1), (2, 2), (3, 3), (4, 4), (5, 4)])
-def test_treadmarks_matches_a_sequential_run(any_lab, seed, ranks):
-    assert_sequential(any_lab, on_treadmarks, seed, ranks)
+def test_treadmarks_matches_a_sequential_run(over, seed, ranks):
+    assert_sequential(over, on_treadmarks, seed, ranks)
 
 
 def test_treadmarks_matches_a_sequential_run_that_prunes_its_diffs_between_barriers(lab):

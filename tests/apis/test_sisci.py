@@ -82,6 +82,8 @@ def story(sci, name, number):
             sci.remove_segment(local)
         elif name == "write":
             sci.mem_write(theirs, number, mine[:2])
+        elif name == "overlap":
+            sci.mem_write(mine, 1, mine[:2])
         elif name == "private":
             sci.mem_write(np.zeros(4, np.int64), 0, mine[:2])
         elif name == "unmapped":
@@ -140,6 +142,7 @@ def test_a_segment_made_again_is_zeroed_and_out_of_reach_of_old_maps(lab):
         ("remove", 1, "cannot be removed while it is connected"),
         ("write", 1023, "2 elements from element 1023 do not fit in 1024"),
         ("write", -1, "must stay inside its mapping"),
+        ("overlap", 0, "overlap"),
         ("private", 0, "not mapped memory"),
         ("unmapped", 0, "has been unmapped"),
         ("flag", -3, "write remotely and poll locally"),

@@ -126,6 +126,9 @@ def in_step(smi, name, word, number):
     elif name == "destroyed":
         smi.mutex_destroy(mutex)
         smi.mutex_lock(mutex)
+    elif name == "for ever":
+        while True:
+            smi.barrier()
     elif name == "backwards":
         smi.increment_pc(counters, -1)
     return seen
@@ -192,6 +195,14 @@ def test_progress_counters_order_a_pipeline(lab):
 
 def test_a_signal_reaches_only_a_rank_that_is_waiting_for_its_sender(lab):
     assert lab.call(in_step, "signals", "", 0, timeout=120) == [[0, 3], [0, 2], [0], [0]]
+
+
+def test_ranks_that_never_have_to_wait_long_still_stop(lab):
+    engines = lab._pool.pids
+    with pytest.raises(hl.StoppedError):
+        lab.call(in_step, "for ever", "", 0, ranks=2, timeout=0.3)
+    assert lab.call(in_step, "trylock", "", 0, ranks=2, timeout=120)[1] == [False, True]
+    assert lab._pool.pids == engines
 
 
 def test_trylock_fails_only_while_the_mutex_is_held(lab):

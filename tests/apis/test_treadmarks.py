@@ -2,6 +2,9 @@ import numpy as np
 import pytest
 
 import hoplab as hl
+from tests.transports import labs
+
+over = labs.over
 
 PAGE_WORDS = 512
 
@@ -105,8 +108,8 @@ def tell(lab, name, count=0, ranks=4):
     return lab.call(story, name, count, ranks=ranks, timeout=120)
 
 
-def test_writers_of_neighbouring_bytes_all_survive_a_barrier(any_lab):
-    assert tell(any_lab, "false sharing") == [list(range(1, 65))] * 4
+def test_writers_of_neighbouring_bytes_all_survive_a_barrier(over):
+    assert tell(over, "false sharing") == [list(range(1, 65))] * 4
 
 
 def test_a_write_is_invisible_until_its_lock_is_acquired_and_moves_only_when_read(lab):
@@ -137,8 +140,8 @@ def test_a_long_run_without_barriers_stays_in_bounded_memory_and_a_late_reader_m
         assert most_bytes < 32 * 1024
 
 
-def test_messages_longer_than_a_packet_arrive_whole(any_lab):
-    assert tell(any_lab, "large", 1500, ranks=2) == [[sum(range(1500)), 6000]] * 2
+def test_messages_longer_than_a_packet_arrive_whole(over):
+    assert tell(over, "large", 1500, ranks=2) == [[sum(range(1500)), 6000]] * 2
 
 
 def test_freed_memory_is_used_again(lab):

@@ -6,7 +6,6 @@ from hoplab.apis.mapped.workloads import open_counter
 from hoplab.apis.smi import Smi, objects
 from hoplab.apis.tasks import Halo, Loop
 from hoplab.native.jit import routine
-from hoplab.native.memory import load_acquire
 from hoplab.native.upcalls import FAILED
 
 __all__ = ["open_counter", "open_halo"]
@@ -16,7 +15,7 @@ __all__ = ["open_counter", "open_halo"]
 def _meet_neighbours(counters: objects.Counters) -> int:
     if objects.increment(counters, 1) == FAILED:
         return FAILED
-    sweeps = load_acquire(own_row(counters) + access.FLAG_BYTES * counters.rank)
+    sweeps = access.read_own_flag(counters.endpoint, own_row(counters) + access.FLAG_BYTES * counters.rank)
     if objects.wait_for_counter(counters, (counters.rank - 1) % counters.size, sweeps) == FAILED:
         return FAILED
     return objects.wait_for_counter(counters, (counters.rank + 1) % counters.size, sweeps)

@@ -62,7 +62,8 @@ class Group(Mapper):
     @allocating_method
     def create_segment(self, count: int, dtype: Any = np.float64, owner: int = EVERYONE) -> np.ndarray:
         """Zeroed memory that the whole group maps. It lies with `owner`, or else in a block with each."""
-        return view(check(_create_segment(self, count, element_of(dtype), owner)), count, dtype)
+        start = _create_segment(self, count, element_of(dtype), owner)
+        return view(access.expose(self.endpoint, check(start)), count, dtype)
 
     @method
     def destroy_segment(self, segment: np.ndarray) -> None:

@@ -1,6 +1,6 @@
-"""Every put, get and flag of the mapped APIs goes through here, and is counted here.
+"""Every put, get and flag of the mapped APIs goes through here, to be counted and recorded.
 
-`home` is the rank that the memory belongs to, and every address is one of this process.
+`home` is the rank that the memory belongs to. An address is where this process sees it, in its window.
 """
 
 from hoplab.native.jit import inner
@@ -9,6 +9,7 @@ from hoplab.native.upcalls import FAILED
 from hoplab.native.words import Text
 from hoplab.transports.endpoint import Endpoint, Peer
 from hoplab.transports.progress import check_abort, wait_turn, wake
+from hoplab.transports.record_hook import Seen, note
 
 FLAG_BYTES = 8
 EAGER_LOOKS = 1000  # About as long as a slow crossing: a prompt flag is seen before any ring is polled.
@@ -29,6 +30,7 @@ def _count(home: Peer, nbytes: int, payload: bool) -> None:
 
 @inner
 def put(home: Peer, address: int, source: int, nbytes: int) -> None:
+    note(home, Seen.WRITE, address, nbytes)
     copy(address, source, nbytes)
     _count(home, nbytes, True)
 
@@ -36,6 +38,7 @@ def put(home: Peer, address: int, source: int, nbytes: int) -> None:
 @inner
 def put_header(home: Peer, address: int, source: int, nbytes: int) -> None:
     """A protocol's own words, which travel with the flag beside them."""
+    note(home, Seen.WRITE, address, nbytes)
     copy(address, source, nbytes)
     if home.rank != home.endpoint.rank:
         home.endpoint.bytes_moved += nbytes
@@ -43,6 +46,7 @@ def put_header(home: Peer, address: int, source: int, nbytes: int) -> None:
 
 @inner
 def get(home: Peer, address: int, target: int, nbytes: int) -> None:
+    note(home, Seen.FETCH, address, nbytes)
     copy(target, address, nbytes)
     _count(home, nbytes, True)
 
@@ -50,6 +54,7 @@ def get(home: Peer, address: int, target: int, nbytes: int) -> None:
 @inner
 def set_flag(home: Peer, address: int, value: int) -> None:
     """Whoever sees the flag also sees all that this rank wrote before it."""
+    note(home, Seen.FLAG, address, FLAG_BYTES)
     store_release(address, value)
     _count(home, FLAG_BYTES, False)
     wake(home)
@@ -59,6 +64,7 @@ def set_flag(home: Peer, address: int, value: int) -> None:
 def add_to_flag(home: Peer, address: int, amount: int) -> int:
     """Atomically. Returns what it held before."""
     before = fetch_add(address, amount)
+    note(home, Seen.ATOMIC, address, before)
     _count(home, FLAG_BYTES, False)
     wake(home)
     return before
@@ -68,6 +74,7 @@ def add_to_flag(home: Peer, address: int, amount: int) -> int:
 def replace_flag(home: Peer, address: int, old: int, new: int) -> bool:
     """Atomically, and only if it holds `old`."""
     replaced = compare_and_swap(address, old, new) == 1
+    note(home, Seen.ATOMIC if replaced else Seen.LOOK, address, old if replaced else load_acquire(address))
     _count(home, FLAG_BYTES, False)
     if replaced:
         wake(home)
@@ -76,8 +83,27 @@ def replace_flag(home: Peer, address: int, old: int, new: int) -> bool:
 
 @inner
 def read_flag(home: Peer, address: int) -> int:
+    value = load_acquire(address)
+    note(home, Seen.LOOK, address, value)
     _count(home, FLAG_BYTES, False)
-    return load_acquire(address)
+    return value
+
+
+@inner
+def read_own_flag(endpoint: Endpoint, address: int) -> int:
+    return read_flag(endpoint.peers.at(endpoint.rank), address)
+
+
+@inner
+def set_own_flag(endpoint: Endpoint, address: int, value: int) -> None:
+    set_flag(endpoint.peers.at(endpoint.rank), address, value)
+
+
+@inner
+def expose(endpoint: Endpoint, address: int) -> int:
+    """`address`, for an array that a user is given, whose loads and stores nothing here sees."""
+    note(endpoint.peers.at(endpoint.rank), Seen.RAW, address, 0)
+    return address
 
 
 @inner
@@ -85,12 +111,13 @@ def await_flag(endpoint: Endpoint, address: int, least: int, what: Text, first: 
     """Wait until a flag in this rank's own memory has reached `least`."""
     if check_abort(endpoint) == FAILED:
         return FAILED
-    for _ in range(0 if endpoint.crowded else EAGER_LOOKS):
-        if load_acquire(address) >= least:
-            return 0
-    turn = 0
+    looks, turn = 0 if endpoint.crowded else EAGER_LOOKS, 0
     while load_acquire(address) < least:
+        if looks:
+            looks -= 1
+            continue
         turn = wait_turn(endpoint, turn, what, first, second)
         if turn == FAILED:
             return FAILED
+    note(endpoint.peers.at(endpoint.rank), Seen.LOOK, address, load_acquire(address))
     return 0

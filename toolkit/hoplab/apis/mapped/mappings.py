@@ -16,6 +16,7 @@ from hoplab.transports.progress import check_abort
 class Piece(Struct):
     end: int  # In bytes from the start of its mapping.
     home: Peer
+    shift: int  # From its addresses in the mapping to those in its home's window.
 
 
 class Mapping(Struct):
@@ -59,11 +60,11 @@ def piece_at(mapping: Mapping, offset: int) -> Piece:
 def move(mapping: Mapping, offset: int, private: int, nbytes: int, writing: int) -> int:
     piece = piece_at(mapping, offset)
     while nbytes:
-        part = min(nbytes, piece.end - offset)
+        address, part = mapping.start + offset + piece.shift, min(nbytes, piece.end - offset)
         if writing:
-            access.put(piece.home, mapping.start + offset, private, part)
+            access.put(piece.home, address, private, part)
         else:
-            access.get(piece.home, mapping.start + offset, private, part)
+            access.get(piece.home, address, private, part)
         offset, private, nbytes, piece = offset + part, private + part, nbytes - part, piece.at(1)
     return 0
 
@@ -100,7 +101,10 @@ def _transfer(
             index,
             mapped_bytes // itemsize,
         )
-    return move(mapping, mapped - mapping.start + index * itemsize, private, nbytes, writing)
+    start = mapped + index * itemsize
+    if start < private + nbytes and private < start + nbytes:
+        return fail("the two sides of a transfer overlap. Copy the array first.")
+    return move(mapping, start - mapping.start, private, nbytes, writing)
 
 
 @inner

@@ -10,7 +10,7 @@ from hoplab.apis import streams
 from hoplab.apis.mapped import access
 from hoplab.apis.streams import Fragment, Line, Streams
 from hoplab.native.jit import inner, routine
-from hoplab.native.memory import load_acquire, stack_words
+from hoplab.native.memory import stack_words
 from hoplab.native.structs import LINE_BYTES, Struct
 from hoplab.native.upcalls import FAILED
 from hoplab.transports.endpoint import Peer
@@ -56,7 +56,7 @@ def _push(channel: Pipes, line: Line) -> int:
     before = pipe.written
     while line.first:
         if pipe.written - pipe.credited == SLOTS:
-            pipe.credited = load_acquire(pipe.inbox)
+            pipe.credited = access.read_own_flag(channel.endpoint, pipe.inbox)
             if pipe.written - pipe.credited == SLOTS:
                 channel.endpoint.stalls += pipe.written != before
                 break
@@ -73,8 +73,10 @@ def _push(channel: Pipes, line: Line) -> int:
 def _pull(channel: Pipes, line: Line) -> int:
     pipe = channel.pipes.at(line.rank)
     before = pipe.read
-    while streams.is_awaited(channel, line) and load_acquire(_slot(pipe.inbox, pipe.read)) > pipe.read:
+    while streams.is_awaited(channel, line):
         slot = _slot(pipe.inbox, pipe.read)
+        if access.read_own_flag(channel.endpoint, slot) <= pipe.read:
+            break
         fragment = Fragment(slot + access.FLAG_BYTES)
         if streams.take(channel, line, fragment, _payload(slot, fragment.nbytes)) == FAILED:
             return FAILED

@@ -3,7 +3,6 @@
 from hoplab.apis.mapped import access
 from hoplab.apis.messenger import poll_once
 from hoplab.native.jit import inner, routine
-from hoplab.native.memory import load_acquire, store_release
 from hoplab.native.structs import LINE_BYTES, Struct
 from hoplab.native.upcalls import FAILED, fail
 from hoplab.transports.endpoint import MAX_PEERS, Endpoint, Peer
@@ -72,8 +71,8 @@ def lock(mutex: Mutex, waiting: int) -> int:
     if check_abort(mutex.endpoint) == FAILED:
         return FAILED
     keeper, mine, before = mutex.rows.at(mutex.keeper), own_row(mutex), 0
-    store_release(mine + _NEXT, 0)
-    store_release(mine + _GRANTED, 0)
+    access.set_own_flag(mutex.endpoint, mine + _NEXT, 0)
+    access.set_own_flag(mutex.endpoint, mine + _GRANTED, 0)
     while not access.replace_flag(keeper.home, keeper.start + _TAIL, before, mutex.rank + 1):
         if not waiting:
             return min(poll_once(mutex.endpoint), 0)  # Callers try again in a loop.
@@ -95,11 +94,11 @@ def unlock(mutex: Mutex) -> int:
         return fail("only the rank that holds a mutex may unlock it, and this one does not.")
     keeper, mine = mutex.rows.at(mutex.keeper), own_row(mutex)
     mutex.held = 0
-    if not load_acquire(mine + _NEXT):
+    if not access.read_own_flag(mutex.endpoint, mine + _NEXT):
         if access.replace_flag(keeper.home, keeper.start + _TAIL, mutex.rank + 1, 0):
             return 0
         if access.await_flag(mutex.endpoint, mine + _NEXT, 1, "to pass a mutex on", 0, 0):
             return FAILED
-    behind = mutex.rows.at(load_acquire(mine + _NEXT) - 1)
+    behind = mutex.rows.at(access.read_own_flag(mutex.endpoint, mine + _NEXT) - 1)
     access.set_flag(behind.home, behind.start + _GRANTED, 1)
     return 0

@@ -106,14 +106,14 @@ class View:
             _require(
                 _LIBC.mremap(extent.address, 0, whole_pages(extent.nbytes), _MOVE_TO_FIXED, where), where
             )
-            self._pieces.at(index).update(end=end, home=extent.home)
+            self._pieces.at(index).update(end=end, home=extent.home, shift=extent.address - where)
         self.mapping.count = len(self.extents)
 
     def make_private(self) -> None:
         """Put zeroed memory of this rank's alone at the same addresses."""
         flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
         _require(_LIBC.mmap(self.start, len(self._reserved), _READ_WRITE, flags, -1, 0), self.start)
-        self._pieces.update(end=self.nbytes, home=self._itself)
+        self._pieces.update(end=self.nbytes, home=self._itself, shift=0)
         self.mapping.count = 1
 
     def close(self) -> None:

@@ -8,7 +8,7 @@ from hoplab.apis.channel import Channel
 from hoplab.apis.handle import allocating_method, method
 from hoplab.apis.mapped import access, pipes, views
 from hoplab.apis.mapped.access import FLAG_BYTES
-from hoplab.apis.mapped.mappings import Mapper, Mapping, transfer
+from hoplab.apis.mapped.mappings import Mapper, Mapping, Piece, transfer
 from hoplab.apis.messenger import poll_once
 from hoplab.apis.sisci import calls, driver
 from hoplab.apis.sisci.records import (
@@ -34,8 +34,8 @@ from hoplab.transports.station import Station
 @inner
 def _flag(sci: Mapper, flags: np.ndarray, index: int) -> tuple[Peer, int]:
     span = span_of(flags, True)
-    home = check(calls.home_of_flag(sci, span.data, span.nbytes, span.element, index))
-    return Peer(home), span.data + FLAG_BYTES * word(index)
+    piece = Piece(check(calls.piece_of_flag(sci, span.data, span.nbytes, span.element, index)))
+    return piece.home, span.data + piece.shift + FLAG_BYTES * word(index)
 
 
 class Sisci(Mapper):
@@ -79,12 +79,12 @@ class Sisci(Mapper):
 
     @allocating_method
     def map_local_segment(self, segment: LocalSegment, dtype: Any = np.uint8) -> np.ndarray:
-        start = check(driver.map_local(self, segment))
+        start = access.expose(self.endpoint, check(driver.map_local(self, segment)))
         return view(start, segment.nbytes // view(start, 0, dtype).itemsize, dtype)
 
     @allocating_method
     def map_remote_segment(self, segment: RemoteSegment, dtype: Any = np.uint8) -> np.ndarray:
-        start = check(driver.map_remote(self, segment))
+        start = access.expose(self.endpoint, check(driver.map_remote(self, segment)))
         return view(start, segment.nbytes // view(start, 0, dtype).itemsize, dtype)
 
     @method

@@ -30,8 +30,8 @@ LONGEST_TIMEOUT_US = 1 << 52  # Its nanoseconds still fit in a word.
 
 
 @routine
-def home_of_flag(sci: Mapper, flags: int, nbytes: int, element: int, index: int) -> int:
-    """The Peer whose memory holds `flags[index]`, or FAILED."""
+def piece_of_flag(sci: Mapper, flags: int, nbytes: int, element: int, index: int) -> int:
+    """The Piece that holds `flags[index]`, or FAILED."""
     mapping = find(sci, flags, nbytes)
     if not mapping or check_abort(sci.endpoint) == FAILED:
         return FAILED
@@ -39,7 +39,7 @@ def home_of_flag(sci: Mapper, flags: int, nbytes: int, element: int, index: int)
         return fail("a flag is an aligned int64. Map the segment with np.int64.")
     if not 0 <= index < nbytes // access.FLAG_BYTES:
         return fail("there is no flag {} in a map of {}.", index, nbytes // access.FLAG_BYTES)
-    return mapping.pieces.home.address
+    return mapping.pieces.address
 
 
 @routine
@@ -88,7 +88,7 @@ def wait_for_interrupt(interrupt: LocalInterrupt, timeout_us: int) -> int:
     deadline_ns = now_ns() + 1000 * min(timeout_us, LONGEST_TIMEOUT_US) if timed else 0
     what, turn = 0 if timed else word("for its interrupt {}"), check_abort(endpoint)
     while turn != FAILED:
-        triggers = interrupt.export.triggered
+        triggers = access.read_own_flag(endpoint, field_address(interrupt.export, "triggered"))
         if triggers != interrupt.seen:
             interrupt.seen = triggers
             return 1

@@ -9,7 +9,6 @@ from hoplab.apis.mapped.sync import Board, own_row
 from hoplab.apis.messenger import poll_once
 from hoplab.apis.status import ANY_SOURCE
 from hoplab.native.jit import inner, routine
-from hoplab.native.memory import load_acquire, store_release
 from hoplab.native.upcalls import FAILED, fail, upcall
 from hoplab.native.words import word
 from hoplab.transports.progress import check_abort
@@ -60,7 +59,7 @@ def increment(counters: Counters, amount: int) -> int:
     if amount < 0:
         return fail("a progress counter only grows, so it cannot be incremented by {}. Use reset_pc.", amount)
     place = access.FLAG_BYTES * counters.rank
-    value = load_acquire(own_row(counters) + place) + amount
+    value = access.read_own_flag(counters.endpoint, own_row(counters) + place) + amount
     for rank in range(counters.size):
         access.set_flag(counters.rows.at(rank).home, counters.rows.at(rank).start + place, value)
     return check_abort(counters.endpoint)
@@ -70,7 +69,7 @@ def increment(counters: Counters, amount: int) -> int:
 def read_counter(counters: Counters, rank: int) -> int:
     if _check_rank(counters, rank, 0) == FAILED or poll_once(counters.endpoint) == FAILED:
         return FAILED
-    return load_acquire(own_row(counters) + access.FLAG_BYTES * rank)
+    return access.read_own_flag(counters.endpoint, own_row(counters) + access.FLAG_BYTES * rank)
 
 
 @routine
@@ -88,7 +87,7 @@ def reset_counters(counters: Counters, barrier: sync.Barrier) -> int:
     if sync.pass_barrier(barrier) == FAILED:
         return FAILED
     for rank in range(counters.size):
-        store_release(own_row(counters) + access.FLAG_BYTES * rank, 0)
+        access.set_own_flag(counters.endpoint, own_row(counters) + access.FLAG_BYTES * rank, 0)
     return sync.pass_barrier(barrier)
 
 
@@ -139,7 +138,7 @@ def wait_for_signal(signals: Signals, source: int) -> int:
     if _check_rank(signals, source, ANY_SOURCE) == FAILED:
         return FAILED
     if own_row(signals):
-        store_release(own_row(signals), _waiting_for(source))
+        access.set_own_flag(signals.endpoint, own_row(signals), _waiting_for(source))
     elif _begin_listening(signals, _waiting_for(source)) == FAILED:
         return FAILED
     row = own_row(signals)
@@ -148,8 +147,8 @@ def wait_for_signal(signals: Signals, source: int) -> int:
         what = word("for a signal from any rank (one sent before the wait began is lost)")
     if access.await_flag(signals.endpoint, row, 1, what, source, 0) == FAILED:
         return FAILED
-    sender = load_acquire(row) - 1
-    store_release(row, 0)
+    sender = access.read_own_flag(signals.endpoint, row) - 1
+    access.set_own_flag(signals.endpoint, row, 0)
     return sender
 
 
@@ -199,6 +198,6 @@ def reset_loop(loop: Loop, barrier: sync.Barrier) -> int:
         return fail("the loop has been freed.")
     if sync.pass_barrier(barrier) == FAILED:
         return FAILED
-    store_release(own_row(loop), 0)
+    access.set_own_flag(loop.endpoint, own_row(loop), 0)
     loop.dealt = 0
     return sync.pass_barrier(barrier)
