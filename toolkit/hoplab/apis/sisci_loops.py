@@ -55,7 +55,9 @@ def _copy_in(link: Link, task: Echo) -> None:
 def _finish(link: Link, task: Echo, start: int) -> int:
     elapsed = now_ns() - start
     copy(task.buffer, link.local.start + link.data_at, task.size_bytes)
-    return elapsed
+    link.rounds += 1  # Or the next run could store into the segment before it had been copied out.
+    access.set_flag(link.remote.home, link.remote.start, link.rounds)
+    return FAILED if _await_turn(link, link.rounds) == FAILED else elapsed
 
 
 @routine

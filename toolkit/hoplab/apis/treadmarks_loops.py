@@ -55,27 +55,30 @@ def _await_turn(table: Table) -> int:
 @routine
 def _pingpong(table: Table, task: Echo, warm: int, calls: int) -> int:
     """Each turn inverts the data in place. The same bytes again would make empty diffs, and time nothing."""
-    memory, nbytes, start = table.memory, task.size_bytes, 0
+    memory, nbytes, start, elapsed = table.memory, task.size_bytes, 0, 0
     table.turns += not task.leads
-    for call in range(-warm, calls):
+    for call in range(-warm, calls + 1):
         if call == 0:
             start = now_ns()
-        turns = FAILED if _await_turn(table) == FAILED else touch(memory, table.start, 8 + nbytes, True)
+        turns = (
+            FAILED if _await_turn(table) == FAILED else touch(memory, table.start, 8 + nbytes, call < calls)
+        )
         if turns == FAILED:
             return FAILED
-        _invert(turns + 8, task.buffer if task.leads and call == -warm else turns + 8, nbytes)
-        memory.endpoint.copies += nbytes
+        if call < calls:
+            _invert(turns + 8, task.buffer if task.leads and call == -warm else turns + 8, nbytes)
+            memory.endpoint.copies += nbytes
+        else:  # One more turn, off the clock, so that the next run cannot overwrite what is copied out.
+            elapsed = now_ns() - start
+            copy(task.buffer, turns + 8, nbytes)
+            if touch(memory, table.start, 8, True) == FAILED:
+                return FAILED
         store(turns, table.turns + 1)
         table.turns += 2
         if sync.release_lock(memory, TURN_LOCK) == FAILED:
             return FAILED
     table.turns -= not task.leads
-    turns = FAILED if _await_turn(table) == FAILED else touch(memory, table.start, 8 + nbytes, False)
-    if turns == FAILED:
-        return FAILED
-    elapsed = now_ns() - start
-    copy(task.buffer, turns + 8, nbytes)
-    return FAILED if sync.release_lock(memory, TURN_LOCK) == FAILED else elapsed
+    return elapsed
 
 
 @routine
