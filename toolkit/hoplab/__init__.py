@@ -39,11 +39,17 @@ __all__ = [
     "UsageError",
     "algorithm",
     "compare",
+    "compare_apis",
+    "embed",
+    "fit",
     "kernel",
     "load",
+    "lower_bounds",
+    "modes",
     "read",
     "report",
     "run",
+    "synthesize",
     "tune",
     "workbench",
 ]
@@ -62,11 +68,17 @@ _HOMES = {
     "Study": "hoplab.study.study",
     "algorithm": "hoplab.algorithms.own",
     "compare": "hoplab.study.comparison",
+    "compare_apis": "hoplab.dashboard.apis.panel",
+    "embed": "hoplab.synthesis.embedding",
+    "fit": "hoplab.study.fitting",
     "kernel": "hoplab.kernels.user",
     "load": "hoplab.study.store",
+    "lower_bounds": "hoplab.synthesis.synthesize",
+    "modes": "hoplab.synthesis.modes",
     "read": "hoplab.study.importing",
     "report": "hoplab.dashboard.report",
     "run": "hoplab.lab",
+    "synthesize": "hoplab.synthesis.synthesize",
     "tune": "hoplab.study.tuning",
     "workbench": "hoplab.dashboard.workbench",
 }
@@ -74,6 +86,7 @@ _HOMES = {
 if TYPE_CHECKING:
     from hoplab.algorithms.own import algorithm
     from hoplab.apis.status import ANY_SOURCE, ANY_TAG
+    from hoplab.dashboard.apis.panel import compare_apis
     from hoplab.dashboard.report import report
     from hoplab.dashboard.workbench import workbench
     from hoplab.formats.text import FileWarning
@@ -81,12 +94,16 @@ if TYPE_CHECKING:
     from hoplab.lab import Lab, run
     from hoplab.schedule.cost import Cost
     from hoplab.study.comparison import compare
+    from hoplab.study.fitting import fit
     from hoplab.study.importing import read
     from hoplab.study.results import Results
     from hoplab.study.run import Run
     from hoplab.study.store import StoreError, load
     from hoplab.study.study import Study
     from hoplab.study.tuning import tune
+    from hoplab.synthesis.embedding import embed
+    from hoplab.synthesis.modes import modes
+    from hoplab.synthesis.synthesize import lower_bounds, synthesize
     from hoplab.topology.placement import Placement
 else:  # Hidden from type checkers, which would otherwise accept any misspelt name.
 

@@ -15,6 +15,8 @@ from hoplab.transports.registry import TRANSPORTS
 
 if TYPE_CHECKING:
     from hoplab.formats.text import FilePath
+    from hoplab.predict.networks import Network
+    from hoplab.predict.replay import Recording
     from hoplab.study.journal import Journal
     from hoplab.study.results import Results
     from hoplab.study.run import Run
@@ -66,15 +68,50 @@ class Lab:
         `transport` is by default shm, or hybrid once the ranks span hosts or islands.
         A fault raises KernelError, DeadlockError, StoppedError or ClusterError, and leaves the Lab usable.
         """
-        _check_arguments(function, args)
-        if transport not in (None, *TRANSPORTS):
-            raise unknown_name("transport", transport, TRANSPORTS)
         packer = Packer()
+        results = self._ship("user_run:run", packer, function, args, timeout, ranks, transport)
+        return [packer.unpack(result) for result in results]
+
+    def record(
+        self,
+        function: Callable[..., Any],
+        *args: object,
+        timeout: float | None = None,
+        ranks: int | None = None,
+    ) -> "Recording":
+        """Run a kernel as `call` does, and return its messages and computations as a program.
+
+        `hoplab.simulate` replays it on any topology and network with that many ranks.
+        """
+        from hoplab.study.traces import to_program
+
+        return to_program(self._ship("recording:kernel", Packer(), function, args, timeout, ranks, None))
+
+    def calibrate(self, transport: str | None = None) -> "Network":
+        """A network profile of ranks 0 and 1, from single messages alone. It takes a few seconds."""
+        from hoplab.study.calibration import calibrate
+
+        _check_transport(transport)
+        with _status_line() as show:
+            return calibrate(self._pool, transport, show)
+
+    def _ship(
+        self,
+        target: str,
+        packer: Packer,
+        function: Callable[..., Any],
+        args: tuple[object, ...],
+        timeout: float | None,
+        ranks: int | None,
+        transport: str | None,
+    ) -> list[Any]:
+        _check_arguments(function, args)
+        _check_transport(transport)
         shipment = packer.pack(function, args)
         try:
             with _status_line() as show:
-                results = self._pool.run(
-                    "hoplab.kernels.user_run:run",
+                return self._pool.run(
+                    f"hoplab.kernels.{target}",
                     shipment,
                     transport,
                     ranks=self._ranks if ranks is None else ranks,
@@ -84,7 +121,6 @@ class Lab:
                 )
         except (HoplabError, KeyboardInterrupt) as error:
             raise error.with_traceback(None) from None  # The message has the lines that matter.
-        return [packer.unpack(result) for result in results]
 
     def close(self) -> None:
         """Stop what is running and end the engines."""
@@ -113,6 +149,11 @@ def run(study: "Study", *, save: "FilePath | None" = None, progress: bool = True
         return lab.run(study, save=save, progress=progress)
     finally:
         lab.close()
+
+
+def _check_transport(transport: str | None) -> None:
+    if transport not in (None, *TRANSPORTS):
+        raise unknown_name("transport", transport, TRANSPORTS)
 
 
 def _check_arguments(function: Callable[..., Any], args: tuple[object, ...]) -> None:

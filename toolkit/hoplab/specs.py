@@ -1,5 +1,6 @@
 """The one spelling of a choice with options: `ring`, `mesh:4x4`, `fattree:arity=4,levels=2`."""
 
+import os
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
@@ -40,3 +41,9 @@ class Spec:
         parts = [self.argument, *(f"{key}={value}" for key, value in self.options.items())]
         rest = ",".join(filter(None, parts))
         return f"{self.name}:{rest}" if rest else self.name
+
+
+def names_a_file(text: str, names: Collection[str]) -> bool:
+    """Whether a choice is meant as a path. One of `names` wins over a file that is called the same."""
+    name = text.partition(":")[0].strip().lower()
+    return name not in names and (not {"/", "."}.isdisjoint(name) or os.path.isfile(text))  # noqa: PTH113

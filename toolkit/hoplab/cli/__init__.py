@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from hoplab import __version__
-from hoplab.cli import importing, lab, listing, report, run, topology, tune
+from hoplab.cli import fit, importing, lab, listing, report, run, synthesize, topology, tune
 from hoplab.errors import HoplabError, UsageError
 
 FAULT, MISTAKE, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141  # The last two as shells report those signals.
@@ -21,6 +21,8 @@ app.command("topology")(topology.command)
 app.command("import")(importing.command)
 app.command("report")(report.command)
 app.command("tune")(tune.command)
+app.command("fit")(fit.command)
+app.command("synthesize")(synthesize.command)
 app.command("list")(listing.command)
 
 

@@ -5,8 +5,8 @@ import importlib
 import os
 import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import lru_cache, partial
 from typing import Any
 
@@ -31,7 +31,13 @@ _CORE = [__name__, "hoplab.kernels.node", *(api.module for api in APIS.values())
 _CORE_FINGERPRINT = "".join(map(cache.fingerprint, filter(None, map(cache.source_of, _CORE))))
 
 
-def run(node: Any, shipment: Shipment, transport: str | None = None) -> bytes:
+def run(
+    node: Any,
+    shipment: Shipment,
+    transport: str | None = None,
+    around: Callable[[], AbstractContextManager[Any]] = nullcontext,
+) -> bytes:
+    """The pickled result. The user's code alone runs inside `around()`."""
     node.announce(Activity.LOADING)
     node.use(transport, shipment.api or "comm")
     handle = node.api(shipment.api or "comm")
@@ -46,7 +52,8 @@ def run(node: Any, shipment: Shipment, transport: str | None = None) -> bytes:
         take_trail()
         node.announce(Activity.RUNNING if shipment.api else Activity.INTERPRETING)
         try:
-            result = function(*args)
+            with around():
+                result = function(*args)
         except BaseException as error:
             vars(error).setdefault("places", take_trail())
             raise

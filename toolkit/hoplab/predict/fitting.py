@@ -18,9 +18,7 @@ from hoplab.errors import UsageError
 MOST_REGIMES = 5
 FEWEST_SIZES = 3
 MOST_CUTS = 64  # Places at which a regime may start. A denser curve is cut between every few sizes.
-PRICE = (
-    4.5  # Of a regime, in the information criterion's parameters. Noise then splits one line in a hundred.
-)
+PRICE = 6  # Of a regime, in the information criterion's parameters: enough that noise splits no line.
 NOISE_FLOOR = 0.004  # Times are printed with three digits or so. Fitting any closer would fit the rounding.
 WARM_UP_SIZES = 3
 WARM_UP_EXCESS = 1.08  # A first size that is this much slower than the larger ones was timed cold.

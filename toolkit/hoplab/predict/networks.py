@@ -1,5 +1,7 @@
 """How fast the links are: networks by name, all reduced to one inner model."""
 
+import json
+import os
 from collections.abc import Callable
 from dataclasses import astuple, dataclass, replace
 from hashlib import sha256
@@ -8,7 +10,10 @@ from math import isfinite
 from typing import Any
 
 from hoplab.errors import UsageError, unknown_name
-from hoplab.specs import Spec
+from hoplab.formats.output import write_file
+from hoplab.formats.text import FilePath
+from hoplab.predict import profiles
+from hoplab.specs import Spec, names_a_file
 from hoplab.units import parse_size, parse_time_ns
 
 DEFAULT_NETWORK = "hockney:alpha=1us,beta=1ns,gamma=0ns"
@@ -37,6 +42,7 @@ class Regime:
     latency_ns: float = 0.0  # In flight, holding nothing: L.
     overhead_ns: float = 0.0  # Of the CPU, at each end: o.
     receive_byte_ns: float = 0.0  # Of the receiver's CPU, while the bytes come in.
+    send_byte_ns: float = 0.0  # Of the sender's, while they leave.
     free_bytes: int = 0  # Paid for by the fixed costs: LogGP's first byte.
     buffered: bool = False  # A send is complete when it starts, not when it frees its port.
 
@@ -53,6 +59,9 @@ class Network:
     hop_ns: float = 0.0
     rendezvous_bytes: int | None = None  # From this size on, a send waits for its receive.
     copy_byte_ns: float = 0.0  # Of a copy within a rank.
+    summary: str = ""
+    source: str = ""
+    estimates: tuple[str, ...] = ()  # The figures that no source gives.
 
     def __post_init__(self) -> None:
         starts = [regime.from_bytes for regime in self.regimes]
@@ -68,6 +77,14 @@ class Network:
     def fingerprint(self) -> str:
         """A hash of the figures, however they were spelt."""
         return sha256(repr(self._figures()).encode()).hexdigest()[:16]
+
+    def describe(self) -> dict[str, Any]:
+        """As the plain data of a network file."""
+        return profiles.describe(self)
+
+    def save(self, path: FilePath) -> None:
+        """As JSON. The file's name is then a network, wherever one is taken."""
+        write_file(path, json.dumps(self.describe(), indent=2, ensure_ascii=False).encode())
 
     def _figures(self) -> list[float]:
         of_regimes = [figure for regime in self.regimes for figure in astuple(regime)]
@@ -104,21 +121,39 @@ MAKERS: dict[str, Callable[[Spec], Network]] = {maker.__name__: maker for maker 
 
 
 def names() -> list[str]:
-    return list(MAKERS)
+    return [*MAKERS, *profiles.shipped()]
 
 
-def resolve(network: str | Network) -> Network:
-    """The network that a spec describes. A bare `hockney` is the default one."""
+def summary(name: str) -> str:
+    """One line on a network, for menus and lists."""
+    if name in MAKERS:
+        return MAKERS[name].__doc__ or ""
+    network = resolve(name)
+    return network.summary + (f" Estimated: {'; '.join(network.estimates)}." if network.estimates else "")
+
+
+def resolve(network: FilePath | Network) -> Network:
+    """The network of a spec or a file. A bare `hockney` is the default one."""
     if isinstance(network, Network):
         return network
+    if isinstance(network, os.PathLike) or (isinstance(network, str) and names_a_file(network, names())):
+        return _from_profile(profiles.read(network), str(network))
     if not isinstance(network, str):
         raise UsageError(f"{network!r} is not a network. Give one such as {DEFAULT_NETWORK!r}.")
     spec = Spec.parse(network)
     if spec == Spec("hockney"):
         spec = Spec.parse(DEFAULT_NETWORK)
-    if spec.name not in MAKERS:
-        raise unknown_name("network", spec.name, MAKERS)
-    return MAKERS[spec.name](spec)
+    if spec.name in MAKERS:
+        return MAKERS[spec.name](spec)
+    if spec.name not in profiles.shipped():
+        raise unknown_name("network", spec.name, names())
+    _times_ns(spec, (), f"{spec.name}:gamma=1ns")
+    return _adjusted(_from_profile(profiles.shipped()[spec.name], spec.name), spec)
+
+
+def _from_profile(profile: dict[str, Any], name: str) -> Network:
+    regimes, others = profiles.attributes(profile, name)
+    return Network(name, tuple(Regime(**figures) for figures in regimes), **others)
 
 
 def _times_ns(spec: Spec, required: tuple[str, ...], example: str) -> list[float]:

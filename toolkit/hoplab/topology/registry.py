@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any
 
 from hoplab.errors import UnsupportedError, UsageError, unknown_name
-from hoplab.specs import Spec
+from hoplab.specs import Spec, names_a_file
 from hoplab.topology.base import Topology
 from hoplab.topology.dragonfly import dragonfly
 from hoplab.topology.full import full
@@ -74,11 +74,7 @@ def is_networkx(topology: object) -> bool:
 
 
 def is_file(topology: object) -> bool:
-    """Whether it is meant as a path. A topology's name wins over a file that is called the same."""
-    if not isinstance(topology, str):
-        return isinstance(topology, os.PathLike)
-    name = topology.partition(":")[0].strip().lower()
-    return name not in MAKERS and (not {"/", "."}.isdisjoint(name) or os.path.isfile(topology))  # noqa: PTH113
+    return isinstance(topology, os.PathLike) or (isinstance(topology, str) and names_a_file(topology, MAKERS))
 
 
 def _maker(name: str) -> Maker:

@@ -1,0 +1,79 @@
+"""What engines run to record a user's kernel, or a study's workload."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hoplab.apis import registry
+from hoplab.apis.executor import execute
+from hoplab.errors import KernelError, UsageError
+from hoplab.kernels import memory, user_run
+from hoplab.kernels.cases import Case, operation
+from hoplab.kernels.measure import workload_for
+from hoplab.kernels.user_pickle import Shipment
+from hoplab.native.upcalls import checked
+from hoplab.schedule import collectives
+from hoplab.transports.recorder import recording
+
+
+def _recording(node: Any, api: str) -> Any:
+    return recording(node.station, mapped="tcp" not in registry.get(api).transports)
+
+
+def kernel(node: Any, shipment: Shipment, transport: str | None) -> np.ndarray:
+    """This rank's events."""
+    traces: list[np.ndarray] = []
+
+    @contextmanager
+    def recorded() -> Iterator[None]:
+        with _recording(node, shipment.api or "comm") as found:
+            yield
+        traces.extend(found)
+
+    user_run.run(node, shipment, transport, around=recorded)
+    return traces[0]
+
+
+def workload(node: Any, case: Case, lengths: tuple[int, ...]) -> tuple[list[np.ndarray], int] | str:
+    """This rank's events for each number of calls, and the timed units in a call; or why there are none."""
+    try:
+        work = workload_for(case, node)
+        node.comm_over(case.api)
+        work.allocate(memory.private_bytes)
+        loop = work.compiled_loop(node)
+    except UsageError as error:
+        return str(error)
+    if not work.verify(loop):
+        raise KernelError(f"{case.api} delivered wrong data for {case.operation}.")
+    if operation(case.operation).collective:
+        loop = _bare_collective(node, case)
+    traces = []
+    for calls in (
+        1,
+        *lengths,
+    ):  # The first is a warm-up, in which the plans and pages of a recording are made.
+        with _recording(node, case.api) as found:
+            loop(0, calls)
+        traces += found
+    return traces[1:], work.timed_per_call
+
+
+def _bare_collective(node: Any, case: Case) -> Any:
+    """Without the barriers and fresh data that a timed loop needs, and that would be recorded too."""
+    dtype, root, collective = case.element_type(), case.root or 0, collectives.get(case.operation)
+    count = case.size_bytes // dtype.itemsize
+    where = (count, node.comm.size, node.rank, root)
+    got = np.ones(collective.got_count(*where), dtype)
+    out = got if case.operation == "bcast" else np.ones(collective.out_count(*where), dtype)
+    choices = {"algorithm": case.algorithm, "root": root, "in_place": out is got}
+    prepared = node.library.prepare(node.comm_over(case.api), case.operation, count, dtype, **choices)
+    once = partial(execute, prepared.script, out.ctypes.data, got.ctypes.data)
+
+    def loop(warm: int, calls: int, alive: object = (prepared, out, got)) -> None:
+        for _ in range(calls):
+            checked(once())
+
+    return loop

@@ -1,0 +1,16 @@
+"""The kinds of event in a recording. Importing this compiles nothing."""
+
+from enum import IntEnum
+
+
+class Seen(IntEnum):
+    SEND = 0  # These two are packets.
+    RECEIVE = 1
+    WRITE = 2  # Noted before the stores, with the number of bytes.
+    FLAG = 3  # Likewise: a word that someone may wait for.
+    FETCH = 4  # With the number of bytes.
+    ATOMIC = 5  # These two are noted afterwards, with the value found.
+    LOOK = 6
+    RAW = 7  # The user has got an array whose loads and stores nobody sees.
+    END = 8
+    MORE = 9  # A packet that continues the one before: the transport cut a long message up.
