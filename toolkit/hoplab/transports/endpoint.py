@@ -151,6 +151,7 @@ class Endpoint(Struct):
     long_waits: int
     naps: int
     yield_after_ns: int
+    yield_doubt: int
     # For transports that cannot ring a doorbell. Zero while none is in use.
     sockets: Transport
     nap: int  # nap(sockets, nanoseconds) sleeps until a socket is ready, or somebody knocks.

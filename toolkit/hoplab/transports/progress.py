@@ -24,6 +24,9 @@ SPIN_TURNS = 30_000  # About a millisecond: twenty times what it costs to be wok
 YIELD_TURNS = 256  # Laps of the scheduler that a rank sharing its core tries before it sleeps.
 SLOW_YIELD_NS = 1_000_000  # A whole time slice went to someone who does not yield back.
 YIELD_PENALTY = 30  # After a slow yield, sleep instead for this many times as long: the loss stays near 3%.
+# One slow yield may be only the ranks' own work. A stranger makes over one in eight slow, again and again.
+DOUBT_A_SLOW_YIELD = 8
+MOST_DOUBT = 32
 FIRST_NAP_NS = 200_000  # Bounds the cost of a missed wake-up: see `wake`.
 LONGEST_NAP_NS = 20_000_000
 
@@ -121,7 +124,11 @@ def _yield_if_quick(endpoint: Endpoint) -> bool:
         return False
     libc.sched_yield()
     took = libc.now_ns() - start
-    if took > SLOW_YIELD_NS:
+    if took <= SLOW_YIELD_NS:
+        endpoint.yield_doubt = max(endpoint.yield_doubt - 1, 0)
+    elif endpoint.yield_doubt < MOST_DOUBT:
+        endpoint.yield_doubt += DOUBT_A_SLOW_YIELD
+    else:
         endpoint.yield_after_ns = start + YIELD_PENALTY * min(took, LONGEST_NAP_NS)
     return True
 
