@@ -114,26 +114,20 @@ def test_a_direct_algorithm_reads_shared_arrays_in_place_and_copies_private_ones
     assert min(lab.call(copied, False, ranks=3)) > 2
 
 
-def test_a_second_call_plans_and_allocates_nothing(lab):
+def test_a_second_call_never_enters_python_which_alone_builds_and_allocates(lab):
     def calls(comm):
-        import gc
-        import tracemalloc
+        import sys
 
-        from hoplab.apis.scripts import Library
-
-        library, requests = Library.of(comm), []
-        planner = library.planner
-        library.planner = lambda request: requests.append(request) or planner(request)
-        data, held = np.zeros(5000), np.zeros(50, np.int64)
-        tracemalloc.start()
-        for call in range(len(held)):
+        data, found = np.zeros(5000), []
+        for _ in range(3):
+            entered = set()
+            sys.setprofile(lambda frame, *_, entered=entered: entered.add(frame.f_code.co_name))
             run_raw(comm, "allreduce", data, data)
-            gc.collect(0)
-            held[call] = tracemalloc.get_traced_memory()[0]
-        tracemalloc.stop()
-        return len(requests), np.median(np.diff(held))
+            sys.setprofile(None)
+            found.append(entered & {"enter", "_learn", "prepare"})
+        return [len(names) for names in found]
 
-    assert lab.call(calls, ranks=3) == [(1, 0)] * 3
+    assert lab.call(calls, ranks=3) == [[3, 0, 0]] * 3
 
 
 def test_a_ranks_own_block_may_lie_in_the_whole_array(lab):

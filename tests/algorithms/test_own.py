@@ -11,6 +11,7 @@ import pytest
 import hoplab as hl
 from hoplab.algorithms import registry
 from hoplab.algorithms.planner import Planner
+from hoplab.schedule import files
 from hoplab.schedule.plan import Do
 from tests.schedule.interpreter import request
 
@@ -180,3 +181,18 @@ def test_a_wrong_cost_says_how_to_write_one(cost):
 
     with pytest.raises(hl.UsageError, match="Write cost=lambda p, m: hl"):
         hl.algorithm("bcast", cost=cost)(mine)
+
+
+def test_a_finished_schedule_is_an_algorithm_as_an_object_or_a_file(lab, tmp_path):
+    schedule = registry.build("allgather", "bruck", 3)
+    files.save(schedule, path := tmp_path / "My Find.npz")
+    origins = ["modelled", "measured"]
+    study = hl.Study(
+        operation="allgather", algorithm=[schedule, str(path)], ranks=[3, 4], size=8, origin=origins
+    )
+    table = lab.run(study, progress=False).table
+    assert {name.rpartition("_")[0] for name in table["algorithm"]} == {"schedule", "my_find"}
+    assert table.query("ranks == 3")["verified"].tolist() == [False, False, True, True]
+    assert table.query("ranks == 4")["status"].str.endswith("only for allgather on 3 ranks.").all()
+    files.save(registry.build("allgather", "ring", 3), path)
+    assert study.replace(algorithm=str(path))["algorithm"][0] not in study["algorithm"]

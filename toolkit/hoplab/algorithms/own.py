@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import fields, replace
+from os import PathLike
+from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -18,7 +20,7 @@ from hoplab.algorithms import registry
 from hoplab.algorithms.fingerprint import code_fingerprint, is_users
 from hoplab.algorithms.registry import Algorithm, Cost, Writer
 from hoplab.errors import ScheduleError, UnsupportedError, UsageError
-from hoplab.schedule import collectives
+from hoplab.schedule import collectives, files
 from hoplab.schedule.builder import Builder
 from hoplab.schedule.order import same_bits
 from hoplab.schedule.schedule import Schedule
@@ -85,6 +87,8 @@ def read_algorithm(item: object) -> list[str]:
         item = item.__name__
     if isinstance(item, Schedule):
         return [adopt(item)]
+    if isinstance(item, PathLike) or (isinstance(item, str) and item.lower().endswith(files.SUFFIX)):
+        return [adopt(files.load(item), Path(item).stem)]
     if not isinstance(item, str):
         raise UsageError(f"{item!r} is not an algorithm. Give a name such as 'ring' or 'knomial:radix=4'.")
     return [str(Spec.parse(item))]

@@ -1,7 +1,6 @@
 """`hoplab list`: the names that a study can use."""
 
 from collections.abc import Callable, Iterator
-from inspect import getdoc, getsource
 from typing import Annotated
 
 import typer
@@ -43,7 +42,7 @@ KINDS: dict[str, Callable[[], Rows]] = {
     "apis": lambda: [(api.name, api.summary) for api in APIS.values()],
     "algorithms": _algorithms,
     "topologies": lambda: [(name, topology.summary(name)) for name in topology.names()],
-    "networks": lambda: [(name, getdoc(networks.MAKERS[name]) or "") for name in networks.names()],
+    "networks": lambda: [(name, networks.summary(name)) for name in networks.names()],
 }
 
 

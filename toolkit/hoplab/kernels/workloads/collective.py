@@ -35,9 +35,8 @@ class Collective(Workload):
         self.count = 0 if case.operation == "barrier" else case.size_bytes // itemsize
         self.out_bytes = itemsize * collective.out_count(self.count, ranks, rank, self.root)
         self.got_bytes = itemsize * collective.got_count(self.count, ranks, rank, self.root)
-        skew = getattr(case, "skew", None)
-        self.late_ns = int(delays_ns(ranks, skew, case.seed)[rank])
-        self.separated = case.operation not in BACK_TO_BACK or skew is not None
+        self.late_ns = int(delays_ns(ranks, case.skew, case.seed)[rank])
+        self.separated = case.operation not in BACK_TO_BACK or case.skew is not None
         self.in_place = case.operation == "bcast"
         # An allgather sends on the block that it has just received from the next rank.
         passes_on = case.operation == "allgather" and not self.separated
