@@ -1,6 +1,7 @@
 """`hoplab list`: the names that a study can use."""
 
 from collections.abc import Callable, Iterator
+from inspect import getsource
 from typing import Annotated
 
 import typer
