@@ -16,6 +16,7 @@ from hoplab.topology.placement import place
 CONTENTIONS = ("none", "shared", "exclusive")
 SWITCHINGS = ("wormhole", "store-and-forward")
 MOST_PORTS = 2**30  # More than any program has messages.
+MOST_BYTES = 1 << 40  # Times the ranks, a count of bytes must still fit 64 bits.
 LARGEST = {"noise": 10.0, "background": 1.0}
 
 

@@ -7,8 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from hoplab.errors import StoppedError, UnsupportedError
+from hoplab.formats import goal
+from hoplab.formats.output import write_file
+from hoplab.formats.text import FilePath
 from hoplab.predict import checks, networks
 from hoplab.predict.networks import DEFAULT_NETWORK, Network
+from hoplab.predict.replay import Recording, wire_of
 from hoplab.predict.setting import Setting
 from hoplab.schedule.cost import Cost
 from hoplab.schedule.program import Op, Program
@@ -36,6 +40,8 @@ class Simulation:
         When the last rank finishes.
     rank_time_us
         When each rank does.
+    exact
+        False if the network was so large and crowded that nearby changes of its rates were merged.
     """
 
     def __init__(
@@ -46,6 +52,7 @@ class Simulation:
         memory = _run(program, setting, stop, record)
         self.rank_time_us: np.ndarray = memory.arrays["finish_ns"] / 1e3
         self.time_us = float(self.rank_time_us.max())
+        self.exact = not memory.state.put_off
         self._kept = _record_of(memory) if record else None
 
     @cached_property
@@ -80,6 +87,13 @@ class Simulation:
         load = routes.load(self.program, self.setting, np.flatnonzero(self.program.kind == int(Op.SEND)))
         return pd.DataFrame(load._asdict()).assign(utilisation=load.busy_us / (self.time_us or 1))
 
+    def to_goal(self, path: FilePath) -> None:
+        """Write the program for LogGOPSim. Its reductions and copies take what they take on this network."""
+        network = self.setting.network
+        write_file(
+            path, "".join(goal.lines(self.program, network.reduce_byte_ns, network.copy_byte_ns)).encode()
+        )
+
     def __repr__(self) -> str:
         where = f"{self.program.ranks:,} ranks on {self.setting.topology}, {self.setting.network}"
         return f"<Simulation of {where}: {format_time(self.time_us)}>"
@@ -97,6 +111,8 @@ def simulate(
 
     Setting `stop`, from any thread, raises StoppedError.
     """
+    if isinstance(program, Recording):
+        network = wire_of(networks.resolve(network))
     return Simulation(program, Setting.read(program.ranks, topology, network, **options), stop)
 
 

@@ -10,7 +10,7 @@ from hoplab.apis.registry import APIS
 from hoplab.errors import UsageError
 from hoplab.kernels.cases import BUFFERS, OPERATIONS
 from hoplab.predict import CONTENTIONS, SWITCHINGS, networks
-from hoplab.predict.setting import fraction
+from hoplab.predict.setting import MOST_BYTES, fraction
 from hoplab.schedule.arrival import read_skew
 from hoplab.specs import Spec
 from hoplab.study.values import ALL, Reader, is_all, items, one_of, whole
@@ -22,7 +22,6 @@ AUTO = "auto"
 ORIGINS = ("measured", "simulated", "modelled")
 REDUCTIONS = ("sum", "prod", "min", "max", "band", "bor", "bxor")
 DTYPES = ("float32", "float64", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
-LARGEST_SIZE = 1 << 40  # Times the ranks, a count of bytes must still fit 64 bits.
 
 
 @dataclass(frozen=True)
@@ -47,12 +46,6 @@ class Field:
             return traits.collective  # An overlay rewrites a schedule, and only collectives have one.
         return origin in self.origins and (not self.trait or getattr(traits, self.trait))
 
-    def axis(self, operation: str, origin: str, values: tuple[Any, ...]) -> tuple[Any, ...]:
-        """What a study's values are for one kind of point."""
-        if self.name == "api" and origin == "simulated" and values != (self.default,):
-            return values  # Each is recorded and replayed. Otherwise the schedule itself is simulated.
-        return values if self.applies(operation, origin) else (None,)
-
 
 def _topology(item: Any) -> list[Any]:
     if is_all(item):
@@ -70,8 +63,8 @@ def _network(item: Any) -> list[Any]:
 
 def _size(item: Any) -> list[int]:
     sizes = parse_sizes(int(item) if isinstance(item, float) and item.is_integer() else item)
-    if sizes[-1] > LARGEST_SIZE:
-        raise UsageError(f"the size {item!r} is too large. Give at most {format_size(LARGEST_SIZE)}.")
+    if sizes[-1] > MOST_BYTES:
+        raise UsageError(f"the size {item!r} is too large. Give at most {format_size(MOST_BYTES)}.")
     return sizes
 
 

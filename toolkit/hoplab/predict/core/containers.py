@@ -1,6 +1,8 @@
 """Pools, heaps and queues in memory that was set aside beforehand."""
 
-from hoplab.native.jit import inner
+import numba
+
+from hoplab.native.jit import BARE, inner
 from hoplab.native.structs import Int32, Struct
 from hoplab.predict.core.columns import Int32s
 
@@ -60,7 +62,7 @@ def least_key(heap: Heap) -> float:
     return heap.entries.at(1).key if heap.size else NEVER
 
 
-@inner
+@numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **BARE)  # Too long to copy into every caller.
 def set_key(heap: Heap, address: int, key: float) -> None:
     """Insert an item or move it. The key NEVER removes it."""
     item, entries = Item(address), heap.entries

@@ -1,6 +1,6 @@
 """Wormholes: a message holds every channel of its path, or waits holding none, so it cannot deadlock."""
 
-from hoplab.native.jit import inner
+from hoplab.native.jit import inner, routine
 from hoplab.predict.core.containers import NONE, dequeue, enqueue, give_back
 from hoplab.predict.core.events import What, post
 from hoplab.predict.core.state import Claim, Link, State
@@ -24,7 +24,7 @@ def _is_full(sim: State, link: Link) -> bool:
     return room < 1
 
 
-@inner
+@routine
 def request_path(sim: State, send: int) -> None:
     """Depart now, or queue at the first channel that is taken."""
     hops = trace_leg(sim, send)

@@ -4,7 +4,7 @@ from math import log
 
 import numpy as np
 
-from hoplab.native.jit import inner
+from hoplab.native.jit import inner, routine
 from hoplab.predict.core.events import What, post
 from hoplab.predict.core.exclusive import request_path
 from hoplab.predict.core.shared import join
@@ -93,7 +93,7 @@ def _drained(sim: State, send: int, hops: int, last: bool) -> None:
         start_leg(sim, now + sim.hop_ns, send)
 
 
-@inner
+@routine
 def move(sim: State, what: int, subject: int) -> None:
     if what == What.STRANGER:
         _new_stranger(sim, subject)
@@ -106,6 +106,7 @@ def move(sim: State, what: int, subject: int) -> None:
         if what == What.DEPART:
             _depart(sim, subject, hops, last)
         elif what == What.ENTER:
-            join(sim, open_flow(sim, subject, hops, sim.now_ns + wire_ns(sim, subject)))
+            speed = leg_speed(sim, hops)
+            join(sim, open_flow(sim, subject, hops, sim.now_ns + wire_ns(sim, subject) / speed), hops, speed)
         else:
             _drained(sim, subject, hops, last)

@@ -1,6 +1,6 @@
 """Pairing sends with receives, eagerly or by rendezvous."""
 
-from hoplab.native.jit import inner
+from hoplab.native.jit import inner, routine
 from hoplab.predict.core.containers import NONE, dequeue, enqueue
 from hoplab.predict.core.events import What, post
 from hoplab.predict.core.state import SCRAMBLE, State
@@ -59,6 +59,14 @@ def _fits(sim: State, send: int, receive: int) -> bool:
 
 
 @inner
+def _record_match(sim: State, send: int, receive: int, receive_is_later: bool) -> None:
+    mark = sim.marks.at(send)
+    mark.partner, sim.marks.at(receive).partner = receive, send
+    if receive_is_later and is_rendezvous(sim, send) and sim.pending[send] == DATA_CONDITIONS + 1:
+        mark.start_ns, mark.cause = sim.now_ns, sim.marks.at(receive).cause  # The receive held it up.
+
+
+@routine
 def match(sim: State, op: int) -> None:
     """Pair a send or a receive with the oldest one that waits for it, or else leave it waiting.
 
@@ -84,11 +92,3 @@ def match(sim: State, op: int) -> None:
         previous = NONE if other == last else other
         sim.effort -= 1
     sim.unmatched[mine] = enqueue(sim.match, sim.unmatched[mine], op)
-
-
-@inner
-def _record_match(sim: State, send: int, receive: int, receive_is_later: bool) -> None:
-    mark = sim.marks.at(send)
-    mark.partner, sim.marks.at(receive).partner = receive, send
-    if receive_is_later and is_rendezvous(sim, send) and sim.pending[send] == DATA_CONDITIONS + 1:
-        mark.start_ns, mark.cause = sim.now_ns, sim.marks.at(receive).cause  # The receive held it up.

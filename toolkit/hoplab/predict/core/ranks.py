@@ -1,6 +1,6 @@
 """What ranks do: start operations as their needs are met, and share out ports and the CPU."""
 
-from hoplab.native.jit import inner
+from hoplab.native.jit import inner, routine
 from hoplab.predict.core.containers import NONE, dequeue, enqueue
 from hoplab.predict.core.events import What, post
 from hoplab.predict.core.legs import start_leg
@@ -34,7 +34,7 @@ def _started(sim: State, op: int) -> None:
         post(sim, sim.now_ns, What.STARTED, op)
 
 
-@inner
+@routine
 def satisfy(sim: State, op: int, cause: int) -> None:
     """Meet one of an operation's needs. The last one makes it ready."""
     sim.effort -= 1
@@ -116,7 +116,7 @@ def _take_in(sim: State, send: int) -> float:
     return _receiving_cpu_ns(sim, send)
 
 
-@inner
+@routine
 def dispatch(sim: State, index: int) -> None:
     """Start all that a rank has the ports and the CPU for, oldest first."""
     rank = sim.rank.at(index)

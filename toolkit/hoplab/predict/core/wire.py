@@ -2,7 +2,7 @@
 
 from numba.extending import register_jitable
 
-from hoplab.native.jit import BARE, inner
+from hoplab.native.jit import BARE, inner, routine
 from hoplab.predict.core.containers import NEVER, NONE, give_back, set_key, take
 from hoplab.predict.core.state import SCRAMBLE, Bucket, Claim, Contention, Costs, Flow, Link, State
 from hoplab.topology.routing import FUNCTIONS, kind_of, trace
@@ -47,7 +47,7 @@ def target_node(sim: State, send: int) -> int:
     return sim.node[sim.peer[send]] if sim.node else sim.peer[send]
 
 
-@inner
+@routine
 def trace_route(sim: State, send: int) -> int:
     """Write a message's nodes into `sim.route`, and return its hops."""
     hops, source = NONE, send - sim.operations
@@ -74,9 +74,9 @@ def trace_leg(sim: State, send: int) -> int:
     return 1
 
 
-@inner
+@routine
 def _kind_at(sim: State, hop: int) -> int:
-    return kind_of(sim.rule, sim.shape, sim.axes, sim.route[hop], sim.route[hop + 1]) if sim.kinds else 0
+    return kind_of(sim.rule, sim.shape, sim.axes, sim.route[hop], sim.route[hop + 1])
 
 
 @inner
@@ -169,7 +169,9 @@ def open_flow(sim: State, send: int, hops: int, drained_ns: float) -> Flow:
     for hop in range(hops):
         link = link_at(sim, hop)
         if not link:
-            link = _new_link(sim, sim.route[hop] << 32 | sim.route[hop + 1], _kind_at(sim, hop))
+            link = _new_link(
+                sim, sim.route[hop] << 32 | sim.route[hop + 1], _kind_at(sim, hop) if sim.kinds else 0
+            )
         _claim(sim, flow, link)
     if sim.kinds and hops and sim.contention == Contention.SHARED:
         _cap(sim, flow)
