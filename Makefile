@@ -1,4 +1,5 @@
 # Every target sets up .venv by itself. PYTHON picks the interpreter; ARGS goes to the target's program.
+# EXTRAS=,mpi also installs mpi4py and MPICH, so that the tests which need them run.
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
@@ -14,7 +15,7 @@ help:
 lab: $(VENV)/.installed
 	$(BIN)/hoplab lab $(ARGS)
 
-test: $(VENV)/.installed-test
+test: $(VENV)/.installed-test$(EXTRAS)
 	$(BIN)/python -m pytest $(ARGS)
 
 lint: $(VENV)/.installed-lint

@@ -17,7 +17,7 @@ ATTEMPTS = 6  # At meeting each point in a mood for which there is a profile.
 
 def run(options: Options, report: Report) -> None:
     operations = options.choose_operations(tuple(COLLECTIVES))
-    sizes = options.choose_sizes(SIZES, SIZES[::2])
+    sizes = list(options.choose_sizes(SIZES, SIZES[::2]))
     with hl.Lab(2) as lab:
         profiles: dict[str, Any] = {}
         errors: dict[tuple[str, int], float] = {}

@@ -32,6 +32,7 @@ __all__ = [
     "Results",
     "Run",
     "ScheduleError",
+    "Simulation",
     "StoppedError",
     "StoreError",
     "Study",
@@ -49,6 +50,7 @@ __all__ = [
     "read",
     "report",
     "run",
+    "simulate",
     "synthesize",
     "tune",
     "workbench",
@@ -64,6 +66,7 @@ _HOMES = {
     "Placement": "hoplab.topology.placement",
     "Results": "hoplab.study.results",
     "Run": "hoplab.study.run",
+    "Simulation": "hoplab.predict.simulation",
     "StoreError": "hoplab.study.store",
     "Study": "hoplab.study.study",
     "algorithm": "hoplab.algorithms.own",
@@ -78,6 +81,7 @@ _HOMES = {
     "read": "hoplab.study.importing",
     "report": "hoplab.dashboard.report",
     "run": "hoplab.lab",
+    "simulate": "hoplab.predict.entry",
     "synthesize": "hoplab.synthesis.synthesize",
     "tune": "hoplab.study.tuning",
     "workbench": "hoplab.dashboard.workbench",
@@ -92,6 +96,8 @@ if TYPE_CHECKING:
     from hoplab.formats.text import FileWarning
     from hoplab.kernels.user import kernel
     from hoplab.lab import Lab, run
+    from hoplab.predict.entry import simulate
+    from hoplab.predict.simulation import Simulation
     from hoplab.schedule.cost import Cost
     from hoplab.study.comparison import compare
     from hoplab.study.fitting import fit

@@ -10,9 +10,7 @@ from hoplab.topology import resolve
 
 
 def command(
-    spec: Annotated[
-        str, typer.Argument(metavar="SPEC_OR_FILE", help="Such as mesh:4x4, or an edge list or a cluster's file.")
-    ],
+    spec: Annotated[str, typer.Argument(metavar="SPEC_OR_FILE", help="Such as mesh:4x4, or an edge list.")],
     ranks: Annotated[int | None, typer.Option(help="The size of a bare name, such as torus.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:

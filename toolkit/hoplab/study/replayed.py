@@ -84,8 +84,14 @@ class Replayer:
 
     def _record(self, case: Case, ranks: int) -> tuple[list[Recording], int]:
         lengths = (1,) if OPERATIONS[case.operation].collective else CALLS
-        options = {"ranks": ranks, "stop": self._stop, "on_progress": self._announce}
-        answers = self._pool.run("hoplab.kernels.recording:workload", case, lengths, **options)
+        answers = self._pool.run(
+            "hoplab.kernels.recording:workload",
+            case,
+            lengths,
+            ranks=ranks,
+            stop=self._stop,
+            on_progress=self._announce,
+        )
         if refusal := next((answer for answer in answers if isinstance(answer, str)), None):
             raise UnsupportedError(refusal)
         traces = zip(*(answer[0] for answer in answers), strict=True)

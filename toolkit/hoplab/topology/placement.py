@@ -75,7 +75,7 @@ PLACEMENTS: dict[str, Callable[[Topology, int], Nodes]] = {
 
 
 class Placement:
-    """A user's own: rank r runs on `nodes[r]`. A study takes it as one value, where a list would be several."""
+    """A user's own: rank r runs on `nodes[r]`. To a study, a plain list would be several values."""
 
     def __init__(self, nodes: Sequence[int] | np.ndarray, name: str = "own") -> None:
         given = np.asarray(nodes).ravel()

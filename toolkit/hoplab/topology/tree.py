@@ -127,7 +127,7 @@ def clusters(spec: Spec, ranks: int | None) -> Topology | None:
 
 
 def _hierarchy(spec: Spec, ranks: int | None, speeds: dict[str, float], others: list[str]) -> Tree | None:
-    """`speeds` has the option that counts each level, from the bottom, and the speed of that level's links."""
+    """`speeds` has the option that counts each level, from the bottom, and the speed of its links."""
     spec.allow([*speeds, *others])
     sizes = factors(spec, list(speeds)[::-1], ranks)
     if sizes is None:
