@@ -96,7 +96,20 @@ def test_a_launcher_that_would_be_exposed_is_not_started(monkeypatch, needs_mpi)
         launch.command(2)
 
 
-def test_a_launcher_that_fails_is_quoted(monkeypatch):
-    monkeypatch.setattr(launch, "command", lambda ranks: ["sh", "-c", "echo no slots; exit 1"])
+def test_a_launcher_that_fails_is_quoted_and_tried_once(monkeypatch):
+    tries = []
+    monkeypatch.setattr(
+        launch, "command", lambda ranks: tries.append(1) or ["sh", "-c", "echo no slots; exit 1"]
+    )
+    first, second = measured_here([PINGPONG] * 2)
+    assert "mpiexec could not start mpi4py (no slots)" in first.status == second.status
+    assert len(tries) == 1
+
+
+def test_a_launcher_of_another_mpi_is_noticed_at_once(monkeypatch, needs_mpi):
+    """Such a launcher's ranks do not find each other, just as if there were no launcher."""
+    words = launch.command(2)
+    alone = words[:-8] + words[-5:]
+    monkeypatch.setattr(launch, "command", lambda ranks: alone)
     (samples,) = measured_here([PINGPONG])
-    assert "mpiexec could not start mpi4py (no slots)" in samples.status
+    assert "MPI sees 1 rank, not 2" in samples.status

@@ -49,6 +49,7 @@ class Field:
         self._workloads: list[Workload] = []  # Compiled loops know their buffers only by address.
         self._counted: list[tuple[Contender, bool]] = []  # Each with whether barriers part its calls.
         self._links: dict[str, Any] = {}
+        self._refusals: dict[str, _RefusedError] = {}
         self._room_bytes = MEMORY_SHARE * self._team.numbers(memory.available_bytes()).min()
         self._held_bytes = 0.0
 
@@ -102,11 +103,7 @@ class Field:
         return samples
 
     def _enter_python(self, workload: Workload, samples: Samples) -> Samples:
-        api = registry.get(workload.case.api)
-        if api.name not in self._links:
-            opener = Companion.of if api.python == "companions" else importlib.import_module(api.module).Link
-            self._links[api.name] = self._agreed(partial(opener, self._team))
-        link = self._links[api.name]
+        link = self._link(registry.get(workload.case.api))
         if isinstance(link, Companion):
             return self._enter_with_companion(link, workload, samples)
         self._agreed(partial(workload.allocate, memory.private_bytes))
@@ -114,6 +111,19 @@ class Field:
         self._note(samples, "python", workload.algorithm, workload.traffic())
         contender = Contender(loop, workload.timed_per_call, samples)
         return self.admit(contender, workload.verify(loop), workload.parts(loop))
+
+    def _link(self, api: registry.Api) -> Any:
+        """A baseline that cannot be opened is tried only once."""
+        if api.name in self._refusals:
+            raise self._refusals[api.name]
+        if api.name not in self._links:
+            opener = Companion.of if api.python == "companions" else importlib.import_module(api.module).Link
+            try:
+                self._links[api.name] = self._agreed(partial(opener, self._team))
+            except _RefusedError as refusal:
+                self._refusals[api.name] = refusal
+                raise
+        return self._links[api.name]
 
     def _enter_with_companion(self, companion: Companion, workload: Workload, samples: Samples) -> Samples:
         number, algorithm, traffic, parts = self._agreed(partial(companion.ask, "prepare", workload.case))

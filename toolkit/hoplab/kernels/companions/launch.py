@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -34,7 +35,16 @@ def command(ranks: int) -> list[str]:
     mpiexec = shutil.which("mpiexec", path=beside_python)
     if not (mpiexec and importlib.util.find_spec("mpi4py")):
         raise UnsupportedError("mpi4py needs an MPI with its mpiexec. Run `pip install mpi4py mpich`.")
-    words = [mpiexec, "-n", str(ranks), sys.executable, "-P", "-m", "hoplab.kernels.companions.rank"]
+    words = [
+        mpiexec,
+        "-n",
+        str(ranks),
+        sys.executable,
+        "-P",
+        "-m",
+        "hoplab.kernels.companions.rank",
+        str(ranks),
+    ]
     if os.environ.get(OPEN_NETWORK) == "1":
         return words
     if not can_isolate():
@@ -73,7 +83,10 @@ class Launcher:
         if self._process.returncode is None:
             return ""
         said = os.pread(self._log.fileno(), 1 << 20, 0).decode(errors="replace")
-        return " ".join(said.split())[-LAST_WORDS:] or f"exit status {self._process.returncode}"
+        errors = re.findall(r"^\w+Error: .+", said, re.MULTILINE)  # The launcher's own report would bury it.
+        return (
+            " ".join((errors or [said])[0].split())[-LAST_WORDS:] or f"exit status {self._process.returncode}"
+        )
 
     def close(self) -> None:
         self._process.terminate()

@@ -69,8 +69,10 @@ def _unname_shared_memory(link: Link) -> None:
         file.unlink(missing_ok=True)
 
 
-def serve(folder: str) -> None:
+def serve(ranks: int, folder: str) -> None:
     link = Link()
+    if link.team.size != ranks:
+        raise RuntimeError(f"MPI sees {link.team.size} rank, not {ranks}")
     _unname_shared_memory(link)
     requests, caller = Requests(link), socket.socket(socket.AF_UNIX)
     caller.connect(f"{folder}/{link.team.rank}")
@@ -88,4 +90,4 @@ def serve(folder: str) -> None:
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1])
+    serve(int(sys.argv[1]), sys.argv[2])
