@@ -30,6 +30,13 @@ def test_an_operation_that_depends_on_the_api_is_only_measured():
     assert list(choice.origin) == valid(choice, "origin") == ["measured"]
 
 
+def test_networks_are_offered_only_for_predictions():
+    assert valid(Choice(), "network") == []
+    simulated = Choice("bcast", origin=("simulated",))
+    second = valid(simulated, "network")[-1]
+    assert len(simulated.toggled("network", second).study()["network"]) == 2
+
+
 def test_the_last_value_of_a_field_stays():
     assert Choice(api=("bip",)).toggled("api", "bip").api == ("bip",)
 

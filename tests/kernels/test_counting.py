@@ -1,8 +1,11 @@
 """The counters, against what the protocols are known to do."""
 
+from types import SimpleNamespace
+
 import pytest
 
 import hoplab as hl
+from hoplab.study.measured import _hidden_share
 
 HEADER_BYTES = 32
 
@@ -40,8 +43,7 @@ def test_a_row_names_its_loop_and_a_baseline_has_no_counts(rows):
 def test_each_workload_fills_its_own_columns(lab):
     study = hl.Study(operation=["overlap", "message_rate", "counter", "halo"], size=64, ranks=4)
     overlap, rate, counter, halo = lab.run(study, progress=False).table.itertuples()
-    hidden = overlap.transfer_us + overlap.compute_us - overlap.time_us
-    assert overlap.overlap == min(1, max(0, hidden / min(overlap.transfer_us, overlap.compute_us)))
+    assert min(overlap.transfer_us, overlap.compute_us) > 0
     assert (rate.rate_per_s, rate.data_messages) == (pytest.approx(1e6 / rate.time_us), 1)
     assert counter.data_messages == 1.5  # Three of four increments ask the home and are answered.
     assert (halo.messages, halo.bytes_sent, halo.data_messages) == (8, 512, 8)
@@ -50,3 +52,14 @@ def test_each_workload_fills_its_own_columns(lab):
 def test_a_workload_that_depends_on_the_api_is_not_simulated():
     (status,) = hl.run(hl.Study(operation="halo", size=64, origin="simulated"), progress=False).table.status
     assert status == "skipped: halo depends on the API, so it can only be measured."
+
+
+@pytest.mark.parametrize(
+    ("both_us", "error_us", "share"),
+    [(14, 0.1, 0), (11, 0.1, 0.75), (10, 0.1, 1), (9, 0.1, 1), (15, 0.1, 0), (11, 3, None)],
+)
+def test_overlap_is_the_hidden_share_of_the_shorter_half_unless_noise_hides_it(both_us, error_us, share):
+    def median(time_us):
+        return SimpleNamespace(time_us=time_us, ci_low_us=time_us - error_us, ci_high_us=time_us + error_us)
+
+    assert _hidden_share(median(both_us), median(10), median(4)) == share

@@ -11,6 +11,7 @@ from hoplab.apis.registry import APIS
 from hoplab.dashboard.chips import Option
 from hoplab.errors import UnsupportedError
 from hoplab.kernels.cases import OPERATIONS
+from hoplab.predict import networks
 from hoplab.study.fields import AUTO, FIELDS
 from hoplab.study.study import Study
 from hoplab.units import format_size
@@ -25,7 +26,7 @@ ORIGINS = {
     "modelled": "The algorithm's cost formula.",
 }
 # The fields with several values. What each offers depends only on those before it, and on the operation.
-LISTS = ("origin", "ranks", "api", "topology", "algorithm")
+LISTS = ("origin", "ranks", "api", "topology", "network", "algorithm")
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Choice:
     ranks: tuple[int, ...] = (2,)
     api: tuple[str, ...] = ("comm",)
     topology: tuple[str, ...] = ("full",)
+    network: tuple[str, ...] = ("hockney",)
     algorithm: tuple[str, ...] = (AUTO,)
     size: tuple[int, int] = (8, 2**20)  # The smallest and the largest.
 
@@ -124,6 +126,12 @@ def _topologies(choice: Choice) -> list[Option]:
     return [_option(name, topology.summary(name), objection(name)) for name in topology.names()]
 
 
+def _networks(choice: Choice) -> list[Option]:
+    """Not `loggp`, which needs figures."""
+    names = networks.names() if choice.applies("network") else []
+    return [_option(name, "", "") for name in names if name != "loggp"]
+
+
 def _algorithms(choice: Choice) -> list[Option]:
     if not choice.applies("algorithm"):
         return []
@@ -136,4 +144,4 @@ def _algorithms(choice: Choice) -> list[Option]:
     return [auto, *map(option, algorithms.names(choice.operation))]
 
 
-_OPTIONS = dict(zip(LISTS, (_origins, _ranks, _apis, _topologies, _algorithms), strict=True))
+_OPTIONS = dict(zip(LISTS, (_origins, _ranks, _apis, _topologies, _networks, _algorithms), strict=True))

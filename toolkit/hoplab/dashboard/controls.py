@@ -18,6 +18,7 @@ LABELS = {
     "ranks": "Ranks",
     "api": "APIs",
     "topology": "Topologies",
+    "network": "Networks",
     "algorithm": "Algorithms",
 }
 
@@ -44,8 +45,10 @@ class Controls:
             [self._fields["ranks"]],
             [self._fields["topology"]],
         ]
-        self._algorithms = HBox([self._fields["algorithm"]]).add_class("hl-row")
-        self.root = VBox([*(HBox(row).add_class("hl-row") for row in rows), self._algorithms])
+        self._optional = {
+            field: HBox([self._fields[field]]).add_class("hl-row") for field in ("network", "algorithm")
+        }
+        self.root = VBox([*(HBox(row).add_class("hl-row") for row in rows), *self._optional.values()])
         self.root.add_class("hl-controls")
         self._show()
 
@@ -68,7 +71,8 @@ class Controls:
             chips.offer(choice.options(field), getattr(choice, field))
         self.operation.value, self.operation.tooltip = choice.operation, OPERATIONS[choice.operation].summary
         self.size.value, self.size.disabled = choice.size, not choice.applies("size")
-        self._algorithms.layout.display = None if choice.applies("algorithm") else "none"
+        for field, row in self._optional.items():
+            row.layout.display = None if choice.applies(field) else "none"
 
 
 def _field(label: str, control: Widget) -> HBox:

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, fields, replace
 from functools import lru_cache, partial
-from math import isnan, nan
+from math import hypot, isnan, nan
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -18,6 +18,7 @@ from hoplab.study.fields import FIELDS
 from hoplab.study.job import Job
 from hoplab.study.point import Point, Row
 from hoplab.study.results import Outcome
+from hoplab.study.statistics import Summary
 
 if TYPE_CHECKING:
     from hoplab.cluster.pool import Pool
@@ -89,16 +90,17 @@ class Measurer:
     def _outcome(self, point: Point, samples: Samples, mood_ns: float) -> Outcome:
         if samples.status != "ok":
             return Outcome(point, point.row(status=samples.status))
-        summary = asdict(statistics.summarise(samples, mood_ns))
+        whole = statistics.summarise(samples, mood_ns)
+        summary = asdict(whole)
         used = summary.pop("used")
-        parts = {name: statistics.summarise(part, mood_ns).time_us for name, part in samples.parts.items()}
+        parts = {name: statistics.summarise(part, mood_ns) for name, part in samples.parts.items()}
         chosen = {name: getattr(samples, name) for name in ("algorithm", "transport", "buffers", "way")}
         row = point.row(
             **summary,
             **{name: value for name, value in chosen.items() if value is not None},
             **_counted(samples.counters) | self._counts(point, samples),
-            **parts,
-            overlap=_hidden_share(summary["time_us"], **parts) if parts else None,
+            **{name: part.time_us for name, part in parts.items()},
+            overlap=_hidden_share(whole, *parts.values()) if parts else None,
             rate_per_s=1e6 / summary["time_us"] if OPERATIONS[point["operation"]].rated else None,
             dtype=samples.dtype if point["reduction"] else None,
             batches=int(used.sum()),
@@ -171,16 +173,19 @@ def _buffer_bytes(point: Point) -> int:
 
 
 def _counted(counters: dict[str, float]) -> Row:
-    """What the endpoints counted, and how often that makes each byte of the user's messages be copied."""
+    """What the endpoints counted, and the bytes copied for each byte of the user's messages."""
     row = {name: value for name, value in counters.items() if name not in ("messages", "bytes_sent")}
     if row and counters["bytes_sent"]:
         row["copies"] = row["bytes_copied"] / counters["bytes_sent"]
     return row
 
 
-def _hidden_share(both_us: float, transfer_us: float, compute_us: float) -> float:
-    """How much of the shorter of a transfer and a computation vanishes when they are done together."""
-    return min(max((transfer_us + compute_us - both_us) / min(transfer_us, compute_us), 0.0), 1.0)
+def _hidden_share(both: Summary, *halves: Summary) -> float | None:
+    """How much of the shorter half vanishes when they run together; None if noise could be half of that."""
+    shorter_us = min(half.time_us for half in halves)
+    if hypot(*((one.ci_high_us - one.ci_low_us) / 2 for one in (both, *halves))) > shorter_us / 2:
+        return None
+    return min(max((sum(half.time_us for half in halves) - both.time_us) / shorter_us, 0.0), 1.0)
 
 
 def _is_overlay(point: Point) -> bool:

@@ -14,7 +14,10 @@ from hoplab.units import format_size, format_time
 COLUMNS = {
     "time_us": ("time", "The median."),
     "overlap": ("overlap", "How much of the shorter of the transfer and the computation was hidden."),
-    "copies": ("copies", "How often each byte of the user's messages was copied."),
+    "copies": (
+        "copies",
+        "Bytes copied for each byte of the user's messages, the API's own headers and twins included.",
+    ),
     "data_messages": ("data messages", "Packets with the user's data, and direct reads and writes of it."),
     "control_messages": ("control messages", "Other packets, and flags set in another rank's memory."),
     "wire_bytes": ("bytes on the wire", "Headers and payloads, and bytes read or written directly."),
