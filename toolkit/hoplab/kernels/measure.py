@@ -97,10 +97,15 @@ class Field:
         loop = node.on_this_transport(self._agreed(partial(workload.compiled_loop, node)))
         self._note(samples, workload.way, workload.algorithm, workload.traffic())
         contender = Contender(loop, workload.timed_per_call, samples)
-        self.admit(contender, workload.verify(loop), workload.parts(loop))
+        self.admit(contender, workload.verify(partial(self._after_barrier, loop)), workload.parts(loop))
         if samples.verified and not registry.get(workload.case.api).baseline:  # Its packets are not ours.
             self._counted.append((contender, workload.separated))
         return samples
+
+    def _after_barrier(self, loop: Loop, warm: int, calls: int) -> int:
+        """An API's own loop may write into a peer's memory, which must have finished with the last run."""
+        self._team.barrier()
+        return loop(warm, calls)
 
     def _enter_python(self, workload: Workload, samples: Samples) -> Samples:
         link = self._link(registry.get(workload.case.api))
