@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hoplab.errors import unknown_name
-from hoplab.native.cache import source_of
 from hoplab.transports.registry import TRANSPORTS
 
 
@@ -54,7 +53,6 @@ APIS = {
         _from_python("mpi4py", "the installed MPI, called from plain Python", "mpi", "companions"),
         _from_python("pyzmq", "ZeroMQ sockets, called from plain Python", "ipc", "engines"),
     )
-    if source_of(api.module)
 }
 
 
