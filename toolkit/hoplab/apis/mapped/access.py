@@ -9,7 +9,8 @@ from hoplab.native.upcalls import FAILED
 from hoplab.native.words import Text
 from hoplab.transports.endpoint import Endpoint, Peer
 from hoplab.transports.progress import check_abort, wait_turn, wake
-from hoplab.transports.record_hook import Seen, note
+from hoplab.transports.record_hook import note
+from hoplab.transports.seen import Seen
 
 FLAG_BYTES = 8
 EAGER_LOOKS = 1000  # About as long as a slow crossing: a prompt flag is seen before any ring is polled.
