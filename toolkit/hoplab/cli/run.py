@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from hoplab.formats.output import as_csv
+from hoplab.errors import UsageError
+from hoplab.formats.output import as_csv, check_writable
 from hoplab.study.fields import FIELDS
 
 
@@ -15,6 +16,10 @@ def command(
     file: Annotated[Path | None, typer.Argument(metavar="STUDY.toml", show_default=False)] = None,
     *,
     csv: Annotated[bool, typer.Option("--csv", help="Print every column, as CSV.")] = False,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Store each point in FILE, and skip those it has.")
+    ] = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a report, as one page.")] = None,
     **options: list[str] | None,
 ) -> None:
     """Run a study and print its table.
@@ -29,13 +34,15 @@ def command(
 
     given = {name: values for name, values in options.items() if values}
     study = Study(**given) if file is None else Study.from_toml(file).replace(**given)
+    if html and check_writable(html).resolve() in [path.resolve() for path in (file, save) if path]:
+        raise UsageError(f"the report would replace {html}. Give --html a name of its own.")
 
     from hoplab.cli import tables
     from hoplab.lab import Lab
 
     lab = Lab()
     try:
-        run = lab.start(study)
+        run = lab.start(study, save=save)
         try:
             run.wait(progress=True)
         finally:  # A fault still leaves the finished points.
@@ -43,6 +50,10 @@ def command(
                 sys.stdout.write(as_csv(results.table) if csv else tables.readable(results.table))
     finally:
         lab.close()
+    if html and len(results):
+        from hoplab.dashboard.report import report
+
+        report(results, html)
     if run.state != "done":
         raise KeyboardInterrupt
     if failed := int(results.table["status"].str.startswith("failed").sum()):
@@ -62,7 +73,7 @@ def _option(name: str) -> Parameter:
 
 
 # Typer reads the signature, so this gives every field an option.
-_file, _csv, _ = signature(command).parameters.values()
-_parameters = [_file, *map(_option, FIELDS), _csv]
+_file, *_outputs, _ = signature(command).parameters.values()
+_parameters = [_file, *map(_option, FIELDS), *_outputs]
 vars(command)["__signature__"] = signature(command).replace(parameters=_parameters)
 command.__annotations__ = {parameter.name: parameter.annotation for parameter in _parameters}

@@ -28,11 +28,15 @@ class RunBar:
     def show_error(self, error: BaseException) -> None:
         self._show("Cannot run this.", notes=[_error(error)])
 
-    def show_run(self, run: Run, statuses: Iterable[str]) -> None:
+    def show_run(self, run: Run, statuses: Iterable[str], unsaved_because: str = "") -> None:
         state, progress = run.state, run.progress
         reasons = Counter(status for status in statuses if status != "ok")
         lines = [f"{_points(count)} {reason}" for reason, count in reasons.most_common(MOST_REASONS)]
         lines += ["The table has further reasons."] * (len(reasons) > MOST_REASONS)
+        lines += [f"Resumed: an unfinished run of this study had {_points(run.resumed)} already."] * (
+            run.resumed > 0
+        )
+        lines += [f"This run is not being stored: {unsaved_because}"] * bool(unsaved_because)
         notes = [_error(run.error)] if state == "failed" and run.error else []
         notes += [_note("\n".join(lines))] if lines else []
         fraction = progress.done / max(1, progress.total)

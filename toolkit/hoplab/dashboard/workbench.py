@@ -1,6 +1,5 @@
 """`hl.workbench()`: the controls, a run and the tabs, wired together."""
 
-import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -41,7 +40,7 @@ class Workbench:
 
     def __init__(self, lab: Lab | None = None) -> None:
         self._session = Session(lab)
-        self._lock = threading.RLock()  # Clicks and the run's batches arrive on different threads.
+        self._lock = self._session.lock
         self._stills: list[Still] = []
         self._statuses: list[str] = []
         self._stale = False
@@ -65,7 +64,7 @@ class Workbench:
 
     @property
     def results(self) -> Results:
-        """The latest run's results, or those so far."""
+        """The latest run's results, or those so far, with any past runs and files that are on show."""
         if (results := self._session.results) is None:
             raise UsageError("the workbench has no results yet. Press Run, or call its run().")
         return results
@@ -134,7 +133,9 @@ class Workbench:
                 # However long a redraw takes, the run gets at least as long again.
                 cost = time.monotonic() - started
                 self._stale, self._redraw_at = False, time.monotonic() + max(REDRAW_SECONDS, cost)
-            self._bar.show_run(run, self._statuses)
+            self._bar.show_run(
+                run, self._statuses, journal.problem if (journal := self._session.journal) else ""
+            )
             if ended:
                 for still in self._stills:
                     still.update(self._picture())

@@ -16,7 +16,7 @@ FilePath = str | PathLike[str]
 
 LARGEST_BYTES = 256 << 20  # The longest job logs are a few MB.
 LARGEST_TOML_BYTES = 1 << 20  # Settings are a dozen lines; anything this long is some other file.
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]  # What editors and spreadsheets write.
+ENCODINGS = ["utf-8", "windows-1252", "latin-1"]  # Tried in turn, unless a byte-order mark names one.
 SQLITE = b"SQLite format 3"
 OTHER_KINDS = {
     b"PK\x03\x04": "a workbook or a zip archive. Save the sheet as CSV, or unpack it",
@@ -54,13 +54,13 @@ def read_text(path: FilePath, limit: int = LARGEST_BYTES) -> str:
 
 def decode(data: bytes, name: str) -> str:
     """As `read_text`, for an upload. `name` is for messages."""
-    from charset_normalizer import from_bytes
+    from bs4.dammit import UnicodeDammit
 
     for signature, kind in OTHER_KINDS.items():
         if data.startswith(signature):
             raise UsageError(f"{name} is {kind}.")
-    match = from_bytes(data, cp_isolation=ENCODINGS, threshold=1.0, preemptive_behaviour=False).best()
-    if match is None or "\0" in (text := str(match))[:1024]:
+    text = UnicodeDammit(data, user_encodings=ENCODINGS).unicode_markup if data else ""
+    if text is None or "\0" in text[:1024]:
         raise UsageError(f"{name} is not text. Give a text file, saved as UTF-8.")
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -35,6 +35,7 @@ DETAILS = (
 DEFAULTS = {"api": "comm", "algorithm": "auto", "topology": "full"}
 
 _CONTROL = re.compile("[\x00-\x1f\ud800-\udfff]")  # No page or picture can hold them.
+MOST_SERIES = 84  # Twice as many as there are looks.
 NOTE_CHARACTERS = 105  # What fits under a plot at 1,280 pixels.
 OVERSUBSCRIBED = "× oversubscribed: more ranks than cores, so these times include waiting for a core."
 OVERLAY = (
@@ -112,6 +113,13 @@ class Chart:
         legend_title = _join(column.removesuffix("_bytes") for column in columns)
         notes = _notes(drawn, up, unfinished=len(rows) - len(finished), blank=len(finished) - len(drawn))
         return cls(across, up, _title(names), legend_title, (*_coinciding(series), *notes), series)
+
+    def thinned(self) -> "Chart":
+        """For pages that must stay quick whatever file they are given."""
+        if len(self.series) <= MOST_SERIES:
+            return self
+        note = f"Only the first {MOST_SERIES} of {len(self.series)} series are drawn. The table has all."
+        return replace(self, series=self.series[:MOST_SERIES], notes=(*self.notes, note))
 
 
 def records(table: pd.DataFrame, needs: Iterable[Quantity] = ()) -> list[Row]:

@@ -32,7 +32,7 @@ _MARKERS = {
     "hex": "H",
 }
 KINDS = ("svg", "pdf", "png")
-SCREEN_INCHES = 8.6
+SCREEN_INCHES, PAGE_INCHES = 8.6, 6.5
 WIDTHS = (2.0, 30.0)  # Inches. Narrower leaves the axes no room.
 # Publishers refuse Type 3 fonts. Text in SVG stays text, and the same chart gives the same bytes.
 FOR_PRINT: dict[Any, Any] = {
@@ -65,7 +65,7 @@ def kind_of(path: FilePath) -> str:
     return kind
 
 
-def for_print(chart: Chart, kind: str, width: float = 6.5) -> bytes:
+def for_print(chart: Chart, kind: str, width: float) -> bytes:
     if not chart.series:
         raise UsageError("there is no point to draw. The table's status says why.")
     if not (isinstance(width, Real) and WIDTHS[0] <= width <= WIDTHS[1]):

@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 from zlib import crc32
@@ -237,7 +238,8 @@ class Store:
         with self._parsing():
             facts = json.loads(content)
             fields, machine = dict(facts["fields"]), dict(facts["machine"])
-            return Record(self.path.name, fields, machine, str(facts["started"]), int(facts["lab_ranks"]))
+            started = datetime.fromisoformat(facts["started"]).isoformat()
+            return Record(self.path.name, fields, machine, started, int(facts["lab_ranks"]))
 
     def _point(self, content: str) -> Stored:
         with self._parsing():

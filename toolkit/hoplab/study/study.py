@@ -10,7 +10,7 @@ from hoplab import topology
 from hoplab.algorithms import registry as algorithms
 from hoplab.errors import UsageError, unknown_name
 from hoplab.formats.text import FilePath, read_toml
-from hoplab.kernels.cases import OPERATIONS
+from hoplab.kernels.cases import OPERATIONS, VENDOR
 from hoplab.specs import Spec
 from hoplab.study.fields import AUTO, FIELDS
 from hoplab.study.point import Point
@@ -121,6 +121,8 @@ class Study:
             if axes["algorithm"] != [None]:
                 specs = (algorithms.variants(operation, spec, *swept) for spec in axes["algorithm"])
                 axes["algorithm"] = list(dict.fromkeys(chain.from_iterable(specs)))
+            if "mpi" in axes["api"] and ALL in self["algorithm"] and axes["algorithm"] != [None]:
+                axes["algorithm"] = list(dict.fromkeys([*axes["algorithm"], VENDOR]))
             axes |= {"radix": [None], "segment": [None]}
             axes["size"] = axes.pop("size")  # Last, so that it changes fastest.
             if "ranks" in self._given:
@@ -144,9 +146,11 @@ class Study:
             name = Spec.parse(spec).name
             if name in (AUTO, ALL):
                 raise UsageError(f"{name} takes no options. Name the algorithm that {spec!r} is meant for.")
+            if name == VENDOR:  # Only the engines know their library's names, as in vendor:ring.
+                continue
             owners = [operation for operation in operations if name in algorithms.names(operation)]
             if not owners:
-                known = {AUTO, ALL}.union(*map(algorithms.names, operations))
+                known = {AUTO, ALL, VENDOR}.union(*map(algorithms.names, operations))
                 raise unknown_name("algorithm", name, known, where=" or ".join(swept))
             algorithms.check(owners[0], spec)
 

@@ -4,7 +4,7 @@ import json
 from base64 import b64encode
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import astuple, replace
+from dataclasses import astuple
 from html import escape
 from pathlib import Path
 from string import Template
@@ -27,7 +27,6 @@ from hoplab.study.results import Results
 from hoplab.study.values import MOST_POINTS
 
 MOST_PLOTS = 40
-MOST_SERIES = 42  # As many as there are looks.
 ONE_PLOT_SERIES = 8  # With more, each number of ranks gets a plot of its own.
 MOST_ROWS = 2000  # Shown. The CSV in the page has them all.
 STREAMS = ("pingpong", "bandwidth", "bibandwidth", "message_rate")  # Their bandwidth is plotted too.
@@ -48,7 +47,7 @@ def page(results: Results, title: str | None = None) -> str:
         )
     rows = records(table)
     parts = list(_parts(table))
-    charts = [_thinned(Chart.of(part, y=y)) for part, y in parts[:MOST_PLOTS]]
+    charts = [Chart.of(part, y=y).thinned() for part, y in parts[:MOST_PLOTS]]
     items = [
         json_item(Drawing(chart).root, ID(f"plot-{n}")) for n, chart in enumerate(charts) if chart.series
     ]
@@ -91,10 +90,3 @@ def _parts(table: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, str]]:
             yield part, "time_us"
             if operation in STREAMS and sizes > 1:
                 yield part, "bandwidth_mb_s"
-
-
-def _thinned(chart: Chart) -> Chart:
-    if len(chart.series) <= MOST_SERIES:
-        return chart
-    note = f"Only the first {MOST_SERIES} of {len(chart.series)} series are drawn. The table has all."
-    return replace(chart, series=chart.series[:MOST_SERIES], notes=(*chart.notes, note))

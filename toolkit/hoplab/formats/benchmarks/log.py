@@ -18,11 +18,13 @@ MOST_WARNINGS = 20  # Of one file. More would bury the first, which is usually t
 LARGEST_SIZE = 1 << 53  # Beyond this a float holds no exact size.
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}[A-Za-z]")
-# What `srun -l`, `mpirun --tag-output`, `-prepend-rank` and timestamped logs put before each line.
-_PREFIX = r"(?: {0,8}\d{1,7}: |\[\d{1,9},\d{1,7}\] ?<stdout>: ?|\[\d{1,7}\] |\d{4}-\d\d-\d\dT[\d:.]{8,18}Z )"
-_PREFIXED_COMMENT = re.compile(f"{_PREFIX} *$")
-_EVERY_PREFIX = re.compile(f"\n{_PREFIX}")
-_ROW_LIKE = re.compile(r"[\d.,:eE+\- \t]*|.*(?:out-of-mem|time-out|int-overflow|\bnan\b|\binf\b|-->).*")
+# What launchers and logs put before each line. A rank's tag comes before each write, so in mid-line too.
+_RANK_TAG = r"\[\d{1,9},\d{1,7}\] ?<stdout>:|\[\d{1,7}\] (?!NCCL)"
+_LINE_START = r" {0,8}\d{1,7}: |\d{4}-\d\d-\d\dT[\d:.]{8,18}Z "
+_PREFIXES = {_RANK_TAG: (_RANK_TAG, ""), _LINE_START: (f"\n(?:{_LINE_START})", "\n")}
+_ROW_LIKE = re.compile(
+    r"(?:\s*+\d++(?:[.,]\d*+)?(?:\s++|$))++|.*(?:out-of-mem|time-out|int-overflow|\bnan\b|\binf\b|-->).*"
+)
 _FAILURE = re.compile(r"failure|error|killed|abort|cancelled", re.IGNORECASE)
 
 
@@ -107,7 +109,8 @@ def read_log(text: str, name: str) -> Log | None:
     log, line = Log(name), 1 + text.count("\n", 0, found[0].at)
     for heading, (start, end) in zip(found, pairwise([*(one.at for one in found), len(text)]), strict=True):
         if heading.read_row or heading.expects_rows:
-            log.add(heading, text[start:end], line, ends_file=end == len(text))
+            last = end == len(text)  # Its header's width may show that the final row is cut.
+            log.add(heading, text[text.rfind("\n", 0, start) + 1 if last else start : end], line, last)
         line += text.count("\n", start, end)
     if not log.tables:
         raise UsageError(
@@ -121,13 +124,17 @@ def _plain(text: str) -> str:
         text = _COLOUR.sub("", text)
     for mark in ("# OSU", "# Benchmarking", "# nThread"):
         at = text.find(mark)
-        if at > 0 and _PREFIXED_COMMENT.match(text[text.rfind("\n", 0, at) + 1 : at]):
-            return _EVERY_PREFIX.sub("\n", f"\n{text}")[1:]
+        before = text[text.rfind("\n", 0, at) + 1 : at] if at > 0 else ""
+        for prefix, (every, replacement) in _PREFIXES.items():
+            if re.match(prefix, before):
+                return re.sub(every, replacement, f"\n{text}")[1:]
     return text
 
 
 def _is_cut(lines: list[str]) -> bool:
-    """Whether the last line, which has no newline, stops inside a number: it has too few decimals."""
-    last, before = ([*line.split()[-1:], ""][0] for line in (lines[-1], lines[-2] if lines[1:] else ""))
-    numbers = [re.fullmatch(r"\d+(\.\d*|)", word) for word in (last, before)]
-    return bool(numbers[0] and numbers[1] and len(numbers[0][1]) < len(numbers[1][1]))
+    """Whether the last line, which has no newline, stops inside a number. Tables have fixed widths."""
+    before, last = (line.rstrip() for line in ["", *lines][-2:])
+    earlier, number = (re.search(r"(?<!\S)\d++(\.\d*+|)$", line[-40:]) for line in (before, last))
+    if number and earlier and earlier[1]:
+        return len(number[1]) < len(earlier[1])
+    return bool(number) and len(last) < len(before)

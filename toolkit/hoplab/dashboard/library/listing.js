@@ -1,0 +1,74 @@
+// The browser's half of listing.py. Users' text only ever goes into textContent and title.
+
+const PIECE_BYTES = 4 << 20;
+const EXPORTS = { html: "Report", csv: "CSV", svg: "SVG", pdf: "PDF" };
+
+function make(tag, properties, ...children) {
+  const element = Object.assign(document.createElement(tag), properties);
+  element.append(...children);
+  return element;
+}
+
+function render({ model, el }) {
+  const button = (textContent, request, more) =>
+    make("button", { textContent, onclick: () => model.send(request), ...more });
+
+  const picker = make("input", { type: "file", multiple: true, hidden: true });
+  const hint = "Used only where a file does not state it.";
+  const ranks = make("input", { type: "number", min: 1, placeholder: "ranks", title: hint, ariaLabel: "ranks" });
+  const choices = model.get("operations").map((name) => new Option(name));
+  const operation = make("select", { title: hint, ariaLabel: "operation" }, new Option("operation", ""), ...choices);
+  const upload = make("button", { textContent: "Upload…", onclick: () => picker.click() });
+  upload.title = "Output of OSU, Intel MPI Benchmarks, NetPIPE or nccl-tests; CSV; or stored results.";
+  const exports = Object.entries(EXPORTS).map(([name, label]) =>
+    button(label, { action: "save", name }, { title: "Save what is on show, beside this notebook." }));
+  const notes = make("div", { role: "status" });
+  const list = make("div", { className: "hl-shelf" });
+  const label = make("span", { textContent: "Save as" });
+  el.append(make("div", { className: "hl-chips hl-tools" }, upload, picker, ranks, operation, label, ...exports));
+  el.append(notes, list);
+
+  async function send(files) {
+    for (const [place, file] of files.entries()) {
+      const tooLarge = file.size > model.get("largest_bytes");
+      for (let index = 0; !tooLarge && index * PIECE_BYTES < file.size; index++) {
+        const piece = await file.slice(index * PIECE_BYTES, (index + 1) * PIECE_BYTES).arrayBuffer();
+        model.send({ action: "piece", index }, undefined, [piece]);
+      }
+      const given = { ranks: ranks.value || null, operation: operation.value || null };
+      model.send({ action: tooLarge ? "too large" : "upload", name: file.name, given, further: place > 0 });
+    }
+  }
+  picker.onchange = () => send([...picker.files]).finally(() => (picker.value = ""));
+
+  function row({ name, summary, note, shown, current, deletable }) {
+    const overlay = button("Overlay", { action: "overlay", name }, { ariaPressed: shown, disabled: current });
+    const remove = make("button", { textContent: "Delete", disabled: !deletable });
+    remove.onblur = () => (remove.textContent = "Delete");
+    remove.onclick = () =>
+      remove.textContent == "Delete" ? (remove.textContent = "Really?") : model.send({ action: "delete", name });
+    return make(
+      "div",
+      { role: "group", ariaLabel: name },
+      make("b", { textContent: name, title: name }),
+      make("span", { textContent: summary, title: summary }),
+      make("small", { textContent: note }),
+      make("div", { className: "hl-chips" }, button("Open", { action: "open", name }), overlay, remove),
+    );
+  }
+
+  const note = ([textContent, error]) => make("div", { textContent, className: `hl-note ${error ? "hl-error" : ""}` });
+  const painters = {
+    entries: (entries) => list.replaceChildren(...entries.map(row)),
+    notes: (all) => notes.replaceChildren(...all.map(note)),
+    can_save: (can) => exports.forEach((one) => (one.disabled = !can)),
+  };
+  const listeners = Object.entries(painters).map(([name, paint]) => [`change:${name}`, () => paint(model.get(name))]);
+  for (const [event, listener] of listeners) {
+    listener();
+    model.on(event, listener);
+  }
+  return () => listeners.forEach(([event, listener]) => model.off(event, listener));
+}
+
+export default { render };

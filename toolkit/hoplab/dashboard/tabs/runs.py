@@ -1,0 +1,89 @@
+"""Past runs and users' own files: to reopen, overlay, delete and save."""
+
+from functools import cached_property
+from typing import Any
+
+from ipywidgets import VBox
+
+from hoplab.dashboard.library.listing import Listing
+from hoplab.dashboard.library.shelf import Shelf, free_name
+from hoplab.dashboard.session import Session
+from hoplab.dashboard.tabs import Tab
+from hoplab.dashboard.tabs.curves import Curves
+from hoplab.errors import HoplabError, UsageError
+from hoplab.formats.text import LARGEST_BYTES
+from hoplab.kernels.cases import OPERATIONS
+from hoplab.plots.chart import Chart
+from hoplab.units import format_size
+
+NOTHING_SHOWN = "Open or overlay something above to see it here."
+
+
+class Runs(Tab):
+    title = "Runs and files"
+    order = 95
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.root = VBox().add_class("hl-library")
+        self._shelf = Shelf(session)
+        self._notes: list[tuple[str, bool]] = []
+
+    @cached_property
+    def listing(self) -> Listing:
+        return Listing(self._serve, operations=list(OPERATIONS))
+
+    @cached_property
+    def curves(self) -> Curves:
+        return Curves(self.session, NOTHING_SHOWN)
+
+    def update(self) -> None:
+        self.root.children = [self.listing, self.curves.root]
+        with self.listing.hold_sync():
+            self.listing.entries = [
+                {"name": name, "summary": entry.summary, "note": entry.note, "current": entry.current}
+                | {"shown": entry.current or name in self.session.overlays, "deletable": bool(entry.delete)}
+                for name, entry in self._shelf.entries().items()
+            ]
+            self.listing.notes = self._notes + [(self._shelf.problem, True)] * bool(self._shelf.problem)
+            self.listing.can_save = bool(self.session.results)
+        self.curves.update()
+
+    def wait_drawn(self) -> None:
+        self.curves.wait_drawn()
+
+    def still(self) -> Chart | None:
+        return self.curves.still() if self.root.children else None
+
+    def _serve(self, request: dict[str, Any], content: bytes) -> None:
+        action, name = request["action"], request["name"]
+        with self.session.lock:
+            self._notes = self._notes if request.get("further") else []
+            try:
+                if action == "too large":
+                    raise UsageError(f"{name} is too large: the limit is {format_size(LARGEST_BYTES)}.")
+                if action == "upload":
+                    warnings = self._shelf.upload(content, name, **request["given"]).warnings
+                    self._notes += [("\n".join(warnings), False)] if warnings else []
+                elif action == "save":
+                    self._notes += [(f"Saved as {self._save(name)}, beside this notebook.", False)]
+                else:
+                    self._shelf.act(action, name)
+            except HoplabError as error:
+                self._notes += [(str(error), True)]
+            self.update()
+
+    def _save(self, kind: str) -> str:
+        from hoplab.dashboard.report import report
+        from hoplab.plots import picture
+
+        if not (results := self.session.results):
+            raise UsageError("there is nothing to save. Run a study, or open one.")
+        path = free_name(kind)
+        if kind == "html":
+            report(results, path)
+        elif kind == "csv":
+            results.to_csv(path)
+        else:
+            picture.save(self.curves.still(), path, picture.PAGE_INCHES)
+        return path.name
