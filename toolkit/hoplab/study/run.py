@@ -21,6 +21,7 @@ from hoplab.study.measured import Measurer
 from hoplab.study.point import Point, Row
 from hoplab.study.predicted import Predictor
 from hoplab.study.progress import Progress, progress_bar
+from hoplab.study.replayed import Replayer
 from hoplab.study.results import Outcome, Record, Results
 from hoplab.study.study import LAB_RANKS, Study
 
@@ -196,12 +197,14 @@ class Run:
     def _jobs(self, points: list[Point]) -> list[Job]:
         """Predictions come first, since they need not wait for engines."""
         measured = [point for point in points if point["origin"] == "measured"]
-        predicted = [point for point in points if point["origin"] != "measured"]
+        predicted = [point for point in points if point["origin"] != "measured" and not point["api"]]
+        replayed = [point for point in points if point["origin"] != "measured" and point["api"]]
+        replayer = Replayer(self._pool, self._planner, self._stop, self._announce)
         predictor, measurer = (
             Predictor(self._planner, self._stop),
             Measurer(self._pool, self._stop, self._announce),
         )
-        return predictor.jobs(predicted) + measurer.jobs(measured)
+        return predictor.jobs(predicted) + replayer.jobs(replayed) + measurer.jobs(measured)
 
     def _do(self, jobs: list[Job]) -> None:
         pace = Pace(jobs)

@@ -106,7 +106,12 @@ class Study:
     def unused(self) -> list[str]:
         """The fields that were given but apply to no point."""
         kinds = list(product(self["operation"], self["origin"]))
-        return [name for name in self._given if not any(FIELDS[name].applies(*kind) for kind in kinds)]
+        idle = [name for name in self._given if not any(FIELDS[name].applies(*kind) for kind in kinds)]
+        return [name for name in idle if name != "api" or not self._replays()]
+
+    def _replays(self) -> bool:
+        """Schedules stand for `comm`. To be compared with other APIs, each is recorded on engines."""
+        return "simulated" in self["origin"] and self["api"] != ("comm",)
 
     def _grids(self, lab_ranks: int) -> Iterator[dict[str, Sequence[Any]]]:
         """The study as plain products of values, in which no field depends on another."""
@@ -116,6 +121,8 @@ class Study:
                 for name, field in FIELDS.items()
             }
             axes |= {"operation": [operation], "origin": [origin]}
+            if replayed := origin == "simulated" and self._replays():
+                axes["api"] = self["api"]
             axes["algorithm"] = _expand(operation, axes["algorithm"])
             swept = axes["radix"], axes["segment"]  # They become part of the algorithm, as knomial:radix=8.
             if axes["algorithm"] != [None]:
@@ -131,7 +138,7 @@ class Study:
                 sizes = (topology.fixed_ranks(wiring) or PREDICTED_RANKS for wiring in self["topology"])
                 yield axes | {"ranks": list(dict.fromkeys(sizes))}
             else:
-                default = lab_ranks if origin == "measured" else PREDICTED_RANKS
+                default = lab_ranks if origin == "measured" or replayed else PREDICTED_RANKS
                 for wiring in axes["topology"]:
                     fixed = None if wiring is None else topology.fixed_ranks(wiring)
                     yield axes | {"topology": [wiring], "ranks": [fixed or default]}
