@@ -7,7 +7,7 @@ dependencies:
   - python>=3.11
   - anywidget>=0.9
   - bokeh>=3.9,<4
-  - charset-normalizer>=3.3
+  - beautifulsoup4>=4.12
   - cloudpickle>=3.0
   - filelock>=3.13
   - ipyparallel>=9.0
