@@ -86,7 +86,8 @@ def test_every_collective_is_delivered_on_an_irregular_network(compiled, seed):
     random = np.random.default_rng(seed)
     ranks, switches = int(random.integers(2, 7)), int(random.integers(3))
     nodes = random.permutation(ranks + switches).tolist()
-    graph = nx.MultiDiGraph(nx.utils.pairwise(nodes, cyclic=True))
+    graph = nx.empty_graph(len(nodes), nx.MultiDiGraph)
+    nx.add_cycle(graph, nodes)
     graph.add_edges_from((a, b) for a, b in random.choice(nodes, (2 * ranks, 2)).tolist() if a != b)
     nx.set_node_attributes(graph, dict.fromkeys(range(ranks, ranks + switches), True), "switch")
     options = {"switching": ["wormhole", STORED][seed % 2], "ports": [1, 2, "all"][seed % 3]}
@@ -156,7 +157,7 @@ def test_a_mistake_is_named(options, complaint):
 
 def test_a_seed_gives_one_schedule(compiled):
     first, again, other = (
-        files.digest(synthesize("alltoall", "spidergon:12", seed=seed, **PATIENT)) for seed in (1, 1, 2)
+        files.digest(synthesize("alltoall", "mesh:3x4", seed=seed, **PATIENT)) for seed in (1, 1, 2)
     )
     assert first == again != other
 

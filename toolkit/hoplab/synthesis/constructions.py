@@ -73,8 +73,11 @@ def _halvings(problem: Problem, topology: Topology | None) -> Iterator[Construct
     """A holder serves the other half of its stretch of a chain, and the two go on apart."""
     offers: list[tuple[str, list[Paths]]] = []
     if topology is not None:
-        levels = _halve(problem.ranks, problem.root)
-        offers.append(("recursive halving", [[topology.route(*pair) for pair in level] for level in levels]))
+        # Sorted first by the coordinate that routes correct first, stretches of a mesh keep apart.
+        order = np.arange(problem.ranks).reshape(layouts.sides(topology)).T.ravel().tolist()
+        levels = _halve(problem.ranks, order.index(problem.root))
+        paths = [[topology.route(order[near], order[far]) for near, far in level] for level in levels]
+        offers.append(("recursive halving", paths))
     if problem.wormhole and (legs := _tour(problem.fabric, problem.root)):
         paths = [
             [without_loops(chain(*legs[first:end])) for first, end in level]
