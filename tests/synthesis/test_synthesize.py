@@ -221,3 +221,14 @@ def test_the_final_check_catches_a_wrong_schedule(messages, wormhole, ports, com
     with pytest.raises(hl.ScheduleError, match=complaint):
         check_contention(problem.listed(messages), problem.fabric, wormhole, ports)
         check_copies(problem.listed(messages), problem)
+
+
+@pytest.mark.parametrize("topology", ["torus:8x16", "ring:104"])
+def test_with_no_time_a_large_torus_gets_the_schedule_of_a_mesh(topology):
+    found = synthesize("alltoall", topology, budget=0)
+    assert (found.method, found.steps) == ("product of line exchanges", 2 * found.lower_bound)
+
+
+def test_a_bcast_needs_no_way_back():
+    graph = nx.DiGraph([(0, 1), (1, 2), (1, 3)])
+    assert replay(synthesize("bcast", graph, budget=0), graph) == 2

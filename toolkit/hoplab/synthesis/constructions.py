@@ -27,7 +27,7 @@ class Construction:
 
 
 def best(problem: Problem, topology: Topology | None) -> Construction | None:
-    """`topology` is None unless the fabric is exactly its wiring."""
+    """`topology` is given only if it is regular, and the fabric is exactly its wiring."""
     offers = {"allgather": _rings, "bcast": _halvings, "alltoall": _exchanges}.get(problem.operation)
     return min(offers(problem, topology), key=lambda one: one.steps, default=None) if offers else None
 
@@ -118,7 +118,7 @@ def _exchanges(problem: Problem, topology: Topology | None) -> Iterator[Construc
 
 
 def exchange(topology: Topology, ports: int | None) -> tuple[str, np.ndarray] | None:
-    """The step of each (owner, target) in an alltoall on the topology's own routes."""
+    """The step of each (owner, target) in an alltoall: on a mesh's routes, or the topology's if no grid."""
     shape = layouts.sides(topology)
     if isinstance(topology, Grid) and set(shape) != {2}:
         fits = len(shape) <= 2 and all(side <= 2 or side % 4 == 0 for side in shape)
@@ -134,6 +134,8 @@ def exchange(topology: Topology, ports: int | None) -> tuple[str, np.ndarray] | 
 
 
 def _exchanged(problem: Problem, topology: Topology, step: np.ndarray) -> Schedule:
+    if isinstance(topology, Grid):  # The steps are those of a mesh, so a torus must not take its short cuts.
+        topology = Grid(topology.name, topology.shape, wraps=False)
     block, target = problem.demands()
     steps = step.ravel()[block // problem.chunks] * problem.chunks + block % problem.chunks
     order = np.argsort(steps, kind="stable")

@@ -1,7 +1,7 @@
 """A first schedule for any problem, in plain Python, so that it waits for no compiler."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from hoplab.schedule.schedule import Schedule
 from hoplab.synthesis.problem import Problem
 
 UNLIMITED = 2**30
+LOOK_EVERY = 10_000  # Messages between looks at the clock: a tenth of a second.
 
 
 class Calendar:
@@ -43,7 +44,7 @@ def capacities(problem: Problem) -> np.ndarray:
     return np.concatenate([fabric.width, np.where(ports < degree, ports, UNLIMITED)], dtype=np.int32)
 
 
-def first_fit(problem: Problem) -> Schedule:
+def first_fit(problem: Problem, give_up: Callable[[], bool]) -> Schedule | None:
     """Each message takes a shortest path over the least used channels, in the first step that has room."""
     fabric, ranks = problem.fabric, problem.ranks
     block, rank = problem.demands()
@@ -57,10 +58,15 @@ def first_fit(problem: Problem) -> Schedule:
     stops = problem.copies or not problem.wormhole
     calendar, used = Calendar(capacities(problem).tolist()), [0.0] * len(tail)
     ready: dict[tuple[int, int], int] = {}
-    messages = []
+    messages: list[tuple[int, int, list[int]]] = []
+    next_look = LOOK_EVERY
     for one, node, owner in zip(
         block[order].tolist(), rank[order].tolist(), row[order].tolist(), strict=True
     ):
+        if len(messages) >= next_look:
+            if give_up():
+                return None
+            next_look += LOOK_EVERY
         distance = hops[owner]
         legs: list[tuple[list[int], list[int]]] = []
         while distance[node] and not (problem.copies and legs):

@@ -118,15 +118,15 @@ def _recipes(request: Request, phases: Phases) -> Iterator[tuple[str, str, Calla
     plans: list[tuple[str, str, list[Digit]]] = []
     if regular:
         word = "doubling" if operation in ("allgather", "gather", "bcast") else "halving"
+        if len(phases.sides) > 1 and max(phases.sides) > 2:
+            axes = np.diag(phases.sides).clip(min=1).tolist()
+            plans.append(("dimension by dimension", DIMENSIONS, list(map(tuple, axes))))
         for count in range(1, len(halvings) - 1):
             turns = f"{count} {word}{'s' * (count > 1)}"
             name = f"direct, then {turns}" if operation == "gather" else f"{turns}, then direct"
             plans.append((name, MIXED, [*halvings[:count], phases.rest(halvings[:count])]))
         if len(halvings) > 1:
             plans.append((f"recursive {word}", HALVING, halvings))
-        if len(phases.sides) > 1 and max(phases.sides) > 2:
-            axes = np.diag(phases.sides).clip(min=1).tolist()
-            plans.append(("dimension by dimension", DIMENSIONS, list(map(tuple, axes))))
     if operation == "bcast":
         for name, family, digits in [(DIRECT, MIXED, [phases.sides]), *plans]:
             yield f"scatter + {name}", family, partial(_scattered, phases, digits)

@@ -16,6 +16,7 @@ from hoplab.synthesis import bounds
 from hoplab.synthesis.fabric import Fabric, Failure
 from hoplab.synthesis.problem import Problem
 from hoplab.topology import Topology
+from hoplab.topology.graph import Graph
 from hoplab.units import format_size
 
 SWITCHINGS = ("wormhole", "store-and-forward")
@@ -31,7 +32,9 @@ BYTES_A_MESSAGE, BYTES_A_HOP = 400, 50  # The same for a message that is routed 
 class Request:
     operation: str
     topology: Topology
-    intact: bool  # No link has failed, so the topology's own routes and shape can be trusted.
+    regular: (
+        bool  # It has a shape and routes by arithmetic, and no link has failed: constructions may use them.
+    )
     forward: Problem  # The collective itself, or the one that mirrors it, on the fabric as it is.
 
     @classmethod
@@ -66,7 +69,7 @@ class Request:
             root, outward=operation not in ("gather", "reduce"), inward=operation not in ("bcast", "scatter")
         )
         forward = Problem(outward, fabric, switching == "wormhole", limit, root, chunks)
-        return cls(operation, topology, not failed, forward)
+        return cls(operation, topology, not failed and not isinstance(topology, Graph), forward)
 
     @cached_property
     def backward(self) -> Problem:

@@ -53,30 +53,24 @@ class Search:
     def settled(self) -> bool:
         return self.best is not None and (self.proved or self.best.steps <= self.bound)
 
-    def begin(self) -> Schedule:
+    def begin(self) -> None:
         """The first schedule, which is finished however little time there is."""
         problem, known = self.problem, self._known
         self._doing("building a first schedule")
         if not (known and known.steps <= self.bound):
-            if problem.deliveries <= QUICK_DELIVERIES:
-                if problem.rooted and problem.wormhole and problem.fabric.nodes <= FLOW_NODES:
-                    self._offer(by_flows(problem), "maximum flows")
-                if not self.settled:
-                    self._offer(first_fit(problem), "first fit")
-            elif self._floods:
-                desperate = not known and problem.deliveries > PLAIN_DELIVERIES
-                if self._ready(FLOOD, desperate):
-                    limit = known.steps if known else None
-                    self._offer(
-                        flood(problem, self._random, lambda steps: self._drop(steps, limit)), "greedy"
-                    )
+            large = problem.deliveries > QUICK_DELIVERIES
+            if not large and problem.rooted and problem.wormhole and problem.fabric.nodes <= FLOW_NODES:
+                self._offer(by_flows(problem), "maximum flows")
+            if large and self._floods:
+                quickest = compiled.is_built(FLOOD) or problem.deliveries > PLAIN_DELIVERIES
+                if self._ready(FLOOD, desperate=quickest and not known):
+                    self._flood(known.steps if known else None)
+            if not (self.settled or (large and self._floods and (known or self.best))):
+                self._offer(
+                    first_fit(problem, lambda: self._over() and bool(known or self.best)), "first fit"
+                )
         if known and (self.best is None or known.steps < self.best.steps):
             self._offer(known.build(), known.name)
-        if self.best is None:
-            self._doing("building a first schedule")
-            self._offer(first_fit(problem), "first fit")
-        assert self.best is not None
-        return self.best
 
     def improve(self) -> None:
         """Shorten the best schedule until it is settled, time is up, or it is too large to work on."""
@@ -125,14 +119,16 @@ class Search:
 
     def _flood_again(self) -> None:
         if self._floods and self._ready(FLOOD):
-            self._offer(
-                flood(self.problem, self._random, lambda steps: self._drop(steps, self._steps)), "greedy"
-            )
+            self._flood(self._steps)
 
-    def _drop(self, steps: int, limit: int | None) -> bool:
-        """Whether to give up a greedy schedule, given the steps of another that can be had."""
-        self._doing("spreading blocks")
-        return limit is not None and (steps + 1 >= limit or self._time_is_up())
+    def _flood(self, rival: int | None) -> None:
+        """`rival` is the steps of another schedule that can be had. Without one, this must be finished."""
+
+        def give_up(steps: int) -> bool:
+            self._doing("spreading blocks")
+            return rival is not None and (steps + 1 >= rival or self._time_is_up())
+
+        self._offer(flood(self.problem, self._random, give_up), "greedy")
 
     def _offer(self, schedule: Schedule | None, method: str) -> None:
         if schedule is not None and (self.best is None or schedule.steps < self.best.steps):
@@ -146,7 +142,7 @@ class Search:
         self.activity = activity
         self._show(self)
 
-    def _ready(self, module: str, desperate: bool = False) -> bool:
+    def _ready(self, module: str, *, desperate: bool = False) -> bool:
         """Wait for a compiled search, but no longer than the budget allows, unless nothing else will do."""
         if self._over() and not desperate:
             return False

@@ -22,7 +22,8 @@ from hoplab.topology import Topology
 DEFAULT_BUDGET = (
     30.0  # Room for the first compile on a slow machine, and for some seconds of search after it.
 )
-CHECK_SECONDS = 2e-6  # For each delivery: kept back from the budget for the final proof.
+# Kept back from the budget for the final proof, for each delivery.
+COPY_CHECK_SECONDS, ROUTE_CHECK_SECONDS = 4e-7, 3e-6
 VERIFIED_MESSAGES = 100_000  # Above this, copies are proved by `check_copies` alone.
 
 
@@ -149,10 +150,11 @@ def _search(request: Request, seed: int, clock: _Clock, tell: Callable[[str], No
         best = "" if search.best is None else f"{search.best.steps:,} steps, "
         tell(f"{best}bound {search.bound:,} · {search.activity} · {clock.elapsed:.0f} of {clock.budget:g} s")
 
-    usable = clock.allowed = clock.budget - CHECK_SECONDS * request.forward.deliveries
+    checking = COPY_CHECK_SECONDS if request.forward.copies else ROUTE_CHECK_SECONDS
+    usable = clock.allowed = clock.budget - checking * request.forward.deliveries
     searches = []
     for problem, steps in zip(problems, bound, strict=True):
-        topology = request.topology if request.intact and problem is request.forward else None
+        topology = request.topology if request.regular and problem is request.forward else None
         searches.append(Search(problem, topology, steps, seed, clock.is_up, show))
     for search in searches:
         _interruptibly(search.begin, clock)

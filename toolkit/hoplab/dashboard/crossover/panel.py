@@ -38,23 +38,26 @@ class Panel:
         self.operations = Chips("Collective", partial(self._choose, "operation"), style="hl-segments")
         self.ports = Chips("Ports of the mesh", partial(self._choose, "ports"), style="hl-segments")
         self.startup_us = self._slider("tₛ", _round_times_us(-3, 3), 0.1, format_time)
-        self.per_byte_us = self._slider("t₁ a byte", _round_times_us(-5, -1), 0.001, format_time)
+        self.per_byte_us = self._slider(
+            "t₁", _round_times_us(-5, -1), 0.001, lambda us: f"{format_time(us)}/B"
+        )
         self.size_bytes = self._slider("m", [2**power for power in range(21)], 64, format_size)
         self.maps = {network: ModeMap(network, self.tap) for network in NETWORKS}
         self.viewer = Viewer()
         self._maps_bridge = Bridge(row([one.root for one in self.maps.values()], sizing_mode="stretch_width"))
         self._viewer_bridge = Bridge(self.viewer.root)
         self.status, self.table, self.caption = HTML(), HTML().add_class("hl-table"), HTML()
-        self.step = IntSlider(1, min=1, max=1, description="step", style={"description_width": "initial"})
+        self.step = IntSlider(1, min=1, max=1, description="step", readout=False)
         self.step.observe(lambda change: self._show_step(), "value")
 
-        self.table.layout = Layout(flex="1 1 420px", min_width="0")
+        self.table.layout = Layout(flex="1 1 380px", min_width="0")
         opened = VBox([self.caption, self._viewer_bridge, self.step], layout=Layout(flex=f"0 0 {WIDTH}px"))
         rows = [
             [self.operations, self.ports, self.status],
             [self.startup_us, self.per_byte_us, self.size_bytes],
             [self.table, opened],
         ]
+        self.status.layout.align_self = "center"
         choices, sliders, below = (HBox(parts).add_class("hl-row") for parts in rows)
         self.root = VBox(
             [choices, sliders, self._maps_bridge, HTML(_key()), below], layout=Layout(grid_gap="6px")
@@ -81,12 +84,15 @@ class Panel:
                 self._reprice()
 
     def _slider(self, name: str, values: list, value: float, text: Callable[[float], str]) -> SelectionSlider:
-        options = [(text(one), one) for one in values]
-        slider = SelectionSlider(
-            options=options, value=value, description=name, style={"description_width": "initial"}
-        )
+        slider = SelectionSlider(options=[(text(one), one) for one in values], value=value, readout=False)
+        slider.description, slider.style.description_width = f"{name} = {slider.label}", "96px"
         slider.layout.min_width = "240px"
-        slider.observe(lambda change: self._reprice(), "value")
+
+        def moved(change: object) -> None:
+            slider.description = f"{name} = {text(slider.value)}"
+            self._reprice()
+
+        slider.observe(moved, "value")
         return slider
 
     def _case(self, network: str, ranks: int) -> Case:
@@ -100,7 +106,9 @@ class Panel:
     def _restart(self) -> None:
         with self._lock:
             self.operations.offer([Option(name, name) for name in OPERATIONS], [self._chosen["operation"]])
-            self.ports.offer([Option(1, "one port"), Option("all", "all ports")], [self._chosen["ports"]])
+            self.ports.offer(
+                [Option(1, "one-port mesh"), Option("all", "all-port mesh")], [self._chosen["ports"]]
+            )
             self.opened = None
             self._redraw()
             if self.builder is None:
@@ -180,8 +188,8 @@ def _swatch(family: str, text: str) -> str:
 
 def _key() -> str:
     lines = {
-        "direct meets the best combining": f"solid {CROSSOVER_COLOUR}",
-        "direct meets pure halving": f"dotted {CROSSOVER_COLOUR}",
+        "direct = best combining": f"solid {CROSSOVER_COLOUR}",
+        "direct = pure halving": f"dotted {CROSSOVER_COLOUR}",
         "the sliders": f"dashed {RULE_COLOUR}",
     }
     parts = [_swatch(family, family) for family in FAMILY_COLOURS]
@@ -198,7 +206,7 @@ def _table(modes: list[Mode], times_us: list[float], opened: Mode | None) -> str
             _swatch(mode.family, mode.name),
             f"{mode.steps:,}",
             f'<span title="{escape(mode.bound.reason)}">{mode.bound.steps:,} ({mode.bound.binds})</span>',
-            f"{mode.volume:,.{0 if mode.volume.is_integer() else 2}f} m",
+            f"{mode.volume:,.{0 if mode.volume.is_integer() else 2}f}·m",
             format_time(time_us),
             "fastest" if best else f"{time_us / min(times_us):.2f}×",
         )

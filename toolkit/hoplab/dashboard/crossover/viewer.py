@@ -9,7 +9,7 @@ from hoplab.schedule.schedule import Schedule
 from hoplab.topology import Topology
 from hoplab.topology.tree import Tree
 
-HEIGHT, WIDTH = 330, 440
+HEIGHT, WIDTH = 300, 380
 LANE_PIXELS = 3.5  # Messages keep to the right of their link, so that the two directions show apart.
 
 
@@ -77,7 +77,7 @@ class Viewer:
             "text": texts,
         }
         return (
-            f"{len(lines):,} message{'s' * (len(lines) > 1)}, the longest {longest / schedule.chunks:,.4g} m"
+            f"{len(lines):,} message{'s' * (len(lines) > 1)}, the longest {longest / schedule.chunks:,.4g}·m"
         )
 
     def _lane_of(self, path: list[int]) -> np.ndarray:
