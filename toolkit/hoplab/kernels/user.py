@@ -28,7 +28,7 @@ class Kernel:
     """A function for `Lab.call` to compile and run on every rank. Other kernels may call it too."""
 
     def __init__(self, function: Callable[..., Any], api: str) -> None:
-        if registry.get(api).baseline:
+        if registry.get(api).python:
             raise UsageError(f'{api} is a baseline, which kernels cannot use. Try api="comm".')
         function = getattr(function, "py_func", function)  # Already under @njit or @kernel.
         if not isinstance(function, FunctionType):
