@@ -45,7 +45,7 @@ def test_csv_is_the_table_and_nothing_else_is_on_stdout(hoplab):
 def test_options_override_a_file_and_the_default_table_is_readable(hoplab, tmp_path):
     study = tmp_path / "study.toml"
     study.write_text('operation = "bcast"\nalgorithm = "binomial"\norigin = "simulated"\nsize = 8\n')
-    status, out, err = hoplab("run --size 1000 --ranks 4,6 --topology hypercube --api bip", study)
+    status, out, err = hoplab("run --size 1000 --ranks 4,6 --topology hypercube --buffers private", study)
     heading, _, header, good, skipped = out.splitlines()
     assert status == 0
     assert "operation bcast" in heading
@@ -53,7 +53,7 @@ def test_options_override_a_file_and_the_default_table_is_readable(hoplab, tmp_p
     assert header.split() == ["ranks", "time", "MB/s", "notes"]
     assert good.split() == ["4", "4", "µs", "250"]
     assert "skipped: " in skipped
-    assert "api applies to no point" in err
+    assert "buffers applies to no point" in err
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,10 @@ def test_text_is_the_same_however_it_was_saved(tmp_path, encoding, line_end):
     assert read_text(saved(tmp_path, text.replace("\n", line_end), encoding)) == text
 
 
+def test_colours_and_no_break_spaces_of_pasted_text_are_dropped(tmp_path):
+    assert read_text(saved(tmp_path, "\x1b[4mGPU0\x1b[0m\xa0X")) == "GPU0 X"
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
@@ -63,6 +67,7 @@ def test_a_grid_reads_alike_from_any_spreadsheet(tmp_path, text):
         ("1;2\n3;1.234\n", r"line 2: '1.234' could be"),
         ("1,2\n\n3\n", "line 3: 1 cells, but line 1 has 2"),
         ("1,deep,3\n4,5,6\n", "line 1: 'deep' is not a number"),
+        ("#DIV/0!,2,3\n4,5,6\n", "line 1: '#DIV/0!' is not a number"),
         ("nothing here\n", "no rows of numbers"),
     ],
 )

@@ -3,23 +3,26 @@
 import csv
 import io
 import re
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from math import isfinite, nan
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
 from hoplab.errors import UsageError
-from hoplab.formats.text import FilePath, at_line, read_text
+from hoplab.formats.text import FilePath, FileWarning, at_line, read_text
 
 LARGEST_BYTES = 64 << 20  # A grid of 3,000 by 3,000 numbers.
 SEPARATORS = "\t;|,"  # In order of trust: a comma may be a decimal mark.
 SAMPLE_LINES = 200  # Enough to outvote a title and a footer.
 MISSING = frozenset(("", "-", "na", "n/a", "#n/a", "nan", "null", "none"))
 
-_GAPS = str.maketrans({"\u2212": "-"} | dict.fromkeys("\xa0\u202f\u2009\u2019'", " "))
+_GAPS = str.maketrans({"\u2212": "-"} | dict.fromkeys("\u2019'", " "))
 _SEPARATOR_HINT = re.compile(r'"?sep=([\t;|,])"?[\t;|,]*', re.IGNORECASE)
+_ERROR_CELL = re.compile(r"#N/A|#[A-Z/0]+[!?]")  # Such as #DIV/0!
 _COMMA_DECIMALS = re.compile(r"[-+]?\d+(?:,\d+)?(?: +[-+]?\d+(?:,\d+)?)+")
 _NUMBER = {
     mark: re.compile(
@@ -115,12 +118,17 @@ def grid(sheet: Sheet) -> np.ndarray:
     def is_data(cells: list[str]) -> bool:
         filled = [cell for cell in cells if cell]
         numeric = [is_number(cell) or cell.lower() in MISSING for cell in filled]
-        return all(numeric) or (numeric[0] and 2 * sum(numeric) >= len(filled))  # A slip is not a title.
+        return 2 * sum(numeric) + numeric[0] > len(filled)  # A row with a slip in it is not a title.
 
     first = next((index for index, row in enumerate(sheet.rows) if is_data(row.cells)), None)
     if first is None:
         raise UsageError(f"{sheet.name} has no rows of numbers. Give one row of the table on each line.")
     rows = sheet.rows[first:]
+    for title in sheet.rows[:first][-1:]:
+        if len(title.cells) == len(rows[0].cells) and any(map(is_number, title.cells)):
+            warnings.warn(
+                f"{sheet.name}, line {title.number}: skipped as a header.", FileWarning, stacklevel=2
+            )
     for row in rows:
         if len(row.cells) != len(rows[0].cells):
             problem = f"{len(row.cells)} cells, but line {rows[0].number} has {len(rows[0].cells)}."
@@ -131,12 +139,12 @@ def grid(sheet: Sheet) -> np.ndarray:
 
 
 def _is_comment(cell: str) -> bool:
-    return cell.startswith("#") and cell.lower() not in MISSING
+    return cell.startswith("#") and not _ERROR_CELL.fullmatch(cell)
 
 
 def _readings(cell: str) -> dict[str, float]:
     """The cell's value under each decimal mark that fits it."""
-    cell = cell if cell.isascii() and "'" not in cell else cell.translate(_GAPS).lstrip()
+    cell = cell if cell.isascii() and "'" not in cell else normalize("NFKC", cell).translate(_GAPS).lstrip()
     readings = {}
     for mark, group in (".,", ",."):
         if _NUMBER[mark].fullmatch(cell):

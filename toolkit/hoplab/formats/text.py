@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from hoplab.errors import UsageError
 from hoplab.units import format_size
@@ -16,6 +17,7 @@ FilePath = str | PathLike[str]
 
 LARGEST_BYTES = 256 << 20  # The longest job logs are a few MB.
 LARGEST_TOML_BYTES = 1 << 20  # Settings are a dozen lines; anything this long is some other file.
+MOST_TITLE_LINES = 20
 ENCODINGS = ["utf-8", "windows-1252", "latin-1"]  # Tried in turn, unless a byte-order mark names one.
 SQLITE = b"SQLite format 3"
 OTHER_KINDS = {
@@ -26,6 +28,8 @@ OTHER_KINDS = {
     b"\x89PNG": "a picture. Give the text file itself",
     SQLITE: "a database. Stored results open with hl.load or `hoplab report`",
 }
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}[A-Za-z]")
 
 
 class FileWarning(UserWarning):
@@ -62,6 +66,10 @@ def decode(data: bytes, name: str) -> str:
     text = UnicodeDammit(data, user_encodings=ENCODINGS).unicode_markup if data else ""
     if text is None or "\0" in text[:1024]:
         raise UsageError(f"{name} is not text. Give a text file, saved as UTF-8.")
+    if not text.isascii():  # As pasted from a web page, or saved on a Mac.
+        text = normalize("NFC", text).replace("\xa0", " ")
+    if "\x1b" in text:
+        text = _COLOUR.sub("", text)
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
@@ -74,10 +82,10 @@ def read_toml(path: FilePath, keys: Collection[str] = ()) -> dict[str, Any]:
 
     A line that begins like one of the expected `keys` is a mistyped setting, and never a title.
     """
-    lines = read_text(path, LARGEST_TOML_BYTES).replace("\xa0", " ").split("\n")
+    lines = read_text(path, LARGEST_TOML_BYTES).split("\n")
     first = next((index for index, line in enumerate(lines) if "=" in line or line.startswith("[")), 0)
     titles = []
-    for index, line in enumerate(lines[:first]):
+    for index, line in enumerate(lines[: min(first, MOST_TITLE_LINES)]):
         word = re.match(r"\s*(\w{1,40})", line)
         if word and not get_close_matches(word[1].lower(), keys, cutoff=0.8):
             titles.append(f"{path}, line {index + 1}: skipped the title {line.strip()!r:.60}.")

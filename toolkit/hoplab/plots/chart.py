@@ -103,7 +103,9 @@ class Chart:
         looks = PALETTE.looks([_identity(names[members[0]], columns) for members in groups.values()])
         series = tuple(
             Series(
-                _join(key) or _join(names[members[0]][column] for column in DEFAULTS) or up.name,
+                _join(key)
+                or _join(names[members[0]][column] for column in (*DEFAULTS, "benchmark"))
+                or up.name,
                 look,
                 STROKES.get(names[members[0]]["origin"], STROKES["imported"]),
                 tuple(sorted((_point(drawn[i], across, up) for i in members), key=lambda point: point.x)),
@@ -199,6 +201,8 @@ def _telling_columns(names: list[dict[str, str]], rows: list[Row], x: Quantity |
     columns = [column for column in AXES if _varies(names, column)]
     if "source" not in columns and len({name["source"] for name in names}) > 1:
         columns.append("source")  # A file beside hoplab's own rows.
+    if len({(name["source"], name["benchmark"]) for name in names}) > len({name["source"] for name in names}):
+        columns.append("benchmark")  # Such as Barrier and Multi-Barrier, in one file.
     told_apart = distinct(columns)
     for column in AXES + DETAILS:
         if told_apart < len(rows) and (finer := distinct([*columns, column])) > told_apart:

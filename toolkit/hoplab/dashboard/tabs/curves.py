@@ -94,7 +94,7 @@ class Curves(Tab):
         """Taken from the study, not from the rows so far, so that they hold still while points arrive."""
         choice = self.session.choice
         if choice is None or self.session.overlays:
-            steps, sized = [table[x.column].nunique() for x in (SIZE, RANKS)], table[SIZE.column].any()
+            steps, sized = [table[x.column].nunique() for x in (SIZE, RANKS)], bool(table[SIZE.column].any())
         else:
             steps, sized = [len(choice.sizes()), len(choice.ranks)], bool(choice.sizes())
         xs = [x for x, count in zip((SIZE, RANKS), steps, strict=True) if count > 1]

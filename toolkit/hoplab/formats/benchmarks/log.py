@@ -17,7 +17,6 @@ TOOLS = (osu, imb, nccl, netpipe)
 MOST_WARNINGS = 20  # Of one file. More would bury the first, which is usually the cause of the rest.
 LARGEST_SIZE = 1 << 53  # Beyond this a float holds no exact size.
 
-_COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}[A-Za-z]")
 # What launchers and logs put before each line. A rank's tag comes before each write, so in mid-line too.
 _RANK_TAG = r"\[\d{1,9},\d{1,7}\] ?<stdout>:|\[\d{1,7}\] (?!NCCL)"
 _LINE_START = r" {0,8}\d{1,7}: |\d{4}-\d\d-\d\dT[\d:.]{8,18}Z "
@@ -96,7 +95,7 @@ class Log:
 
 def read_log(text: str, name: str) -> Log | None:
     """None if no benchmark printed this text."""
-    text = _plain(text)
+    text = _without_prefixes(text)
     found = [
         heading
         for tool in TOOLS
@@ -119,9 +118,7 @@ def read_log(text: str, name: str) -> Log | None:
     return log
 
 
-def _plain(text: str) -> str:
-    if "\x1b" in text:
-        text = _COLOUR.sub("", text)
+def _without_prefixes(text: str) -> str:
     for mark in ("# OSU", "# Benchmarking", "# nThread"):
         at = text.find(mark)
         before = text[text.rfind("\n", 0, at) + 1 : at] if at > 0 else ""

@@ -23,7 +23,8 @@ def headings(text: str) -> Iterator[Heading]:
     for match in _FIRST_ROW.finditer(text):
         if text[match.start() - 1 : match.start()].isdigit():
             continue
-        if match[0][0] == "1" and previous >= 0 and text.count("\n", previous, match.start()) <= 2:
+        if match[0][0] == "1" and previous >= 0 and text[previous] == "0":
+            previous = match.start()  # The second row of a table that began at 0.
             continue
         mode = _MODE.search(text, max(previous, 0), match.start())
         yield Heading(match.start(), FACTS | ({"operation": _OPERATIONS[mode[0]]} if mode else {}), _console)

@@ -79,6 +79,8 @@ def read_columns(
             columns[column] = [_quantity(sheet, column, title, unit, *cell) for cell in cells]
         else:
             columns[column] = _cells(sheet, column, types.get(column), cells)
+    if "size_bytes" not in columns:
+        warn(f"{name}, line {header.number}: no column gives the size. Name one like 'size (bytes)'.")
     return columns
 
 

@@ -45,13 +45,14 @@ def both_ways(links: Iterable[tuple[Hashable, Hashable]]) -> Iterator[tuple[Hash
 
 def statements(text: str, mark: re.Pattern[str], name: str) -> Iterator[tuple[int, str]]:
     """Numbered lines without comments, from the first that bears the format's mark."""
-    begun = False
+    begun = warned = False
     for number, line in enumerate(text.split("\n"), 1):
         if line := line.partition("#")[0].strip():
             if begun := begun or bool(mark.match(line)):
                 yield number, line
-            else:
-                warn(f"{name}, line {number}: skipped the title {line!r:.60}.")
+            elif not warned:
+                warned = True
+                warn(f"{name}, line {number}: skipped {line!r:.60}, and any other line before the network.")
 
 
 def natural(label: str) -> list[tuple[str, int, str]]:
