@@ -40,8 +40,6 @@ class Simulation:
         When the last rank finishes.
     rank_time_us
         When each rank does.
-    exact
-        False if the network was so large and crowded that nearby changes of its rates were merged.
     """
 
     def __init__(
@@ -52,7 +50,6 @@ class Simulation:
         memory = _run(program, setting, stop, record)
         self.rank_time_us: np.ndarray = memory.arrays["finish_ns"] / 1e3
         self.time_us = float(self.rank_time_us.max())
-        self.exact = not memory.state.put_off
         self._kept = _record_of(memory) if record else None
 
     @cached_property

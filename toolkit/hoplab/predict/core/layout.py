@@ -19,9 +19,6 @@ from hoplab.schedule.program import ANY, Op, Program
 MAX_INDEX = 2**30  # Operations and needs are numbered in 32 bits, and an operation may take two tickets.
 MAX_BUCKETS = 2**21  # 16 MB. Each longer chain costs less than the cache misses of a larger table.
 STRANGER_BYTES = 64 * 1024  # The mean of background messages: long enough that bandwidth is what they take.
-FIRST_CREDIT = 20_000_000  # A tenth of a second of repairs, so that small simulations are always exact.
-CREDIT_A_HOP = 16  # Enough for ranks that keep in step, whose changes come together anyway.
-PATIENCE = 1 / 8  # Of a message's lifetime. docs/simulation.md has the error that this causes.
 
 
 @dataclass(frozen=True)
@@ -83,11 +80,6 @@ class Layout:
             match_mask=matches - 1,
             bucket_mask=buckets - 1,
             latest=NONE,
-            credit=FIRST_CREDIT,
-            credit_a_hop=CREDIT_A_HOP,
-            patience=PATIENCE,
-            usual_rate=1.0,
-            repair_by_ns=NEVER,
         )
         for name, count in lengths.items():
             self.state.update(**{name: self._zeros(name, _class_of(name), count)})

@@ -106,7 +106,6 @@ def move(sim: State, what: int, subject: int) -> None:
         if what == What.DEPART:
             _depart(sim, subject, hops, last)
         elif what == What.ENTER:
-            speed = leg_speed(sim, hops)
-            join(sim, open_flow(sim, subject, hops, sim.now_ns + wire_ns(sim, subject) / speed), hops, speed)
+            join(sim, open_flow(sim, subject, hops, sim.now_ns + wire_ns(sim, subject)))
         else:
             _drained(sim, subject, hops, last)

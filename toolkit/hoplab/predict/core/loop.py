@@ -88,15 +88,6 @@ def _first_flow(sim: State) -> Flow:
     return Flow(sim.draining.entries.at(1).item.address)
 
 
-@inner
-def _repair_is_due(sim: State) -> bool:
-    if not (sim.stale or sim.changed):
-        return False
-    return (
-        sim.credit > 0 or sim.repair_by_ns <= sim.now_ns or least_key(sim.draining) <= sim.now_ns * SAME_TIME
-    )
-
-
 @jit
 def advance(sim: State, effort: int) -> bool:
     """Simulate for about `effort` small steps. True if there is more to do."""
@@ -118,22 +109,18 @@ def advance(sim: State, effort: int) -> bool:
         elif least_key(sim.draining) <= sim.now_ns * SAME_TIME and not _first_flow(sim).changed:
             flow = _first_flow(sim)  # However short, a new flow first waits for its rate.
             post(sim, sim.now_ns, What.DRAINED, flow.subject)
+            claims = close_flow(sim, flow)
             if sim.contention == Contention.SHARED:
-                leave(sim, flow)
+                leave(sim, claims)
             else:
-                hand_over(sim, close_flow(sim, flow))
+                hand_over(sim, claims)
         elif least_key(sim.calendar) <= sim.now_ns:
             sim.due = next_batch(sim)
-        elif _repair_is_due(sim):  # Only now, so that all changes at one instant share one repair.
+        elif sim.stale or sim.changed:  # Only now, so that all changes at one instant share one repair.
             sim.solving = 1
         elif sim.busy:
             event_ns, drain_ns = least_key(sim.calendar), least_key(sim.draining)
             sim.now_ns = event_ns if event_ns < drain_ns else drain_ns
-            if sim.stale or sim.changed:
-                sim.put_off = 1
-                sim.now_ns = sim.repair_by_ns if sim.repair_by_ns < sim.now_ns else sim.now_ns
-            else:
-                sim.repair_by_ns = NEVER
             if sim.now_ns == NEVER:  # The clock has overflowed.
                 return False
         else:

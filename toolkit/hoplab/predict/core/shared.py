@@ -4,19 +4,14 @@ Rates are fair when every flow has a bottleneck: a full link on which no flow is
 filling, the repair raises a common level and fixes flows as their links fill. But it presumes that each
 flow keeps its old rate, and visits only the links of flows for which that proves false. A change at one
 rate never affects a slower flow, so one sweep upwards is enough, and it ends where the rates stop changing.
-
-On a large, crowded network every change still reaches far. So each hop of each message earns some credit,
-repairs spend it, and once it is gone the changes of a short while share one repair. Meanwhile the others
-are neither slowed by a newcomer nor sped up by a departure: two errors that mostly cancel.
 """
 
 from hoplab.native.jit import inner, routine
 from hoplab.predict.core.containers import NEVER, give_back, set_key
-from hoplab.predict.core.state import Flow, Link, State
-from hoplab.predict.core.wire import close_flow, forget, wire_ns
+from hoplab.predict.core.state import Claim, Flow, Link, State
+from hoplab.predict.core.wire import forget
 
 SAME_RATE = 1 + 1e-9  # Well above the rounding of a sum over a million flows.
-RATE_MEMORY = 64  # The usual rate is a mean over about this many flows.
 
 
 @inner
@@ -41,26 +36,14 @@ def _touch(sim: State, flow: Flow) -> None:
 
 
 @inner
-def _note_change(sim: State, flow: Flow) -> None:
-    deadline_ns = sim.now_ns + sim.patience * wire_ns(sim, flow.subject) / sim.usual_rate
-    sim.repair_by_ns = deadline_ns if deadline_ns < sim.repair_by_ns else sim.repair_by_ns
-
-
-@inner
-def join(sim: State, flow: Flow, hops: int, speed: float) -> None:
-    """`speed` is that from which its end was worked out."""
-    flow.open, flow.new, flow.timed_rate = 1, 1, speed
-    sim.credit += sim.credit_a_hop * hops
-    _note_change(sim, flow)
+def join(sim: State, flow: Flow) -> None:
+    flow.open = 1
     _touch(sim, flow)
 
 
 @inner
-def leave(sim: State, flow: Flow) -> None:
-    """Close a flow, and offer its share to the others on its links."""
-    sim.usual_rate += (flow.rate - sim.usual_rate) / RATE_MEMORY
-    _note_change(sim, flow)
-    claim = close_flow(sim, flow)
+def leave(sim: State, claim: Claim) -> None:
+    """Offer the share of a closed flow to the others on its links."""
     while claim:
         link, onward = claim.link, claim.onward
         give_back(sim.claims, claim.address)
@@ -147,20 +130,15 @@ def _retime(sim: State, flow: Flow) -> None:
     if flow.open:  # It shares no link, and all are equally fast.
         flow.open, flow.rate = 0, sim.capacities[flow.claims.link.subject] if flow.claims else 1.0
     if flow.rate != flow.timed_rate:
-        since_ns = sim.now_ns
-        if flow.new and sim.put_off:  # Its first rate holds from its start.
-            since_ns = flow.drained_ns - wire_ns(sim, flow.subject) / flow.timed_rate
-        flow.drained_ns = since_ns + (flow.drained_ns - since_ns) * flow.timed_rate / flow.rate
+        flow.drained_ns = sim.now_ns + (flow.drained_ns - sim.now_ns) * flow.timed_rate / flow.rate
         flow.timed_rate = flow.rate
         set_key(sim.draining, flow.address, flow.drained_ns)
-    flow.new = 0
 
 
 @routine
 def repair(sim: State) -> int:
     """Work towards fair rates until the effort is spent. Returns 1 if there is more to do."""
-    effort, more = sim.effort, 1
-    while more and sim.effort > 0:
+    while sim.effort > 0:
         sim.effort -= 1
         link, flow = sim.stale, sim.changed
         if link:
@@ -175,6 +153,5 @@ def repair(sim: State) -> int:
             flow.changed, sim.changed = 0, flow.next_changed
             _retime(sim, flow)
         else:
-            more, sim.repair_by_ns = 0, NEVER
-    sim.credit -= effort - sim.effort
-    return more
+            return 0
+    return 1

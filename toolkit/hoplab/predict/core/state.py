@@ -102,7 +102,6 @@ class Flow(Item):
     drained_ns: float
     open: UInt8  # Its rate is still to be found.
     changed: UInt8
-    new: UInt8  # It has had no rate yet.
 
 
 class Claim(Struct):
@@ -207,9 +206,3 @@ class State(Struct):
     stale: Link
     changed: Flow
     solving: int
-    credit: int  # The effort that repairs of the rates may still take before they are put off.
-    credit_a_hop: int
-    patience: float  # For how much of a message's lifetime a repair may be put off.
-    usual_rate: float
-    repair_by_ns: float
-    put_off: int  # Whether any has been.
