@@ -1,0 +1,105 @@
+import threading
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+
+import hoplab as hl
+from hoplab import topology
+from hoplab.dashboard.topology import comparison, sketch, timeline
+from hoplab.dashboard.topology.layout import positions
+from hoplab.dashboard.topology.panel import TopologyPanel, explore
+from hoplab.dashboard.topology.scene import Scene
+from hoplab.predict.entry import simulate
+from tests.predict.programs import compute, program, recv, send
+
+PATIENCE_SECONDS = 150
+RACKS = nx.Graph(
+    [(rank, f"rack {rank % 3}") for rank in range(9)] + [(f"rack {rack}", "top") for rack in range(3)]
+)
+EVERY_KIND = [
+    *{
+        name: each for ranks in (8, 10, 14, 12, 16) for name, each in comparison.fitting(ranks).items()
+    }.values(),
+    *map(
+        topology.resolve,
+        ("torus:3x4x5", "full:1", RACKS, nx.wheel_graph(7), nx.circulant_graph(211, [1, 15])),
+    ),
+]
+
+
+@pytest.mark.parametrize("net", EVERY_KIND, ids=str)
+def test_every_node_has_a_place_of_its_own_and_every_channel_a_line(net):
+    assert len(set(positions(net).round(9))) == net.ranks + net.switches
+    network = Scene(simulate("bcast", net, algorithm="binomial")).network
+    assert len(network.lines.data["xs"]) == len(network.lines.data["heat"]) == net.channels
+
+
+def test_a_step_colours_the_channels_that_its_messages_share():
+    scene = Scene(simulate("alltoall", "line:4", algorithm="pairwise"))
+    caption, key = scene.show(2)
+    lines = scene.network.lines.data
+    assert "Step 2 of 3</b>: 4 messages" in caption
+    assert "2 messages" in key
+    assert [name for name, heat in zip(lines["name"], lines["heat"], strict=True) if heat == 1] == [
+        "rank 1 → rank 2",
+        "rank 2 → rank 1",
+    ]
+    assert scene.timeline.band.visible
+
+
+def test_a_program_without_steps_is_cut_into_periods():
+    lists = [send(1, 8), compute(50_000), send(1, 8, 1)], [recv(0), recv(0)]
+    scene = Scene(simulate(program(*lists)))
+    assert "Period 2 of 2</b>: 1 message," in scene.show(2)[0]
+
+
+@pytest.mark.parametrize("spec", ["torus:100x100", "full:10000", "fattree:arity=10,levels=4"])
+def test_a_large_network_is_merged_and_keeps_its_hottest_channel(spec):
+    simulation = simulate("gather", spec, algorithm="binomial")
+    scene = Scene(simulation)
+    network, load = scene.network, simulation.link_load
+    assert len(network.dots.data["x"]) <= sketch.MOST_DOTS
+    assert len(network.lines.data["xs"]) <= sketch.MOST_LINES
+    drawn = load[network.sketch.dot_of[load.source] != network.sketch.dot_of[load.target]]
+    assert network.lines.data["busy"].max() == pytest.approx(drawn.utilisation.max())
+    assert scene.timeline.merged
+    assert "A dot is up to" in scene.show(0)[1]
+
+
+def test_a_merged_timeline_keeps_the_time_that_was_spent():
+    random = np.random.default_rng(0)
+    start_us, end_us = np.sort(random.random((2, 500)) * 7, axis=0)
+    table = pd.DataFrame({"rank": random.integers(256, size=500), "start_us": start_us, "end_us": end_us})
+    assert timeline.coverage(table, 256, 7).mean() * 256 * 7 == pytest.approx((end_us - start_us).sum())
+
+
+def test_the_comparison_marks_what_is_not_beaten_on_both_time_and_cost():
+    found = list(
+        comparison.entries(simulate("alltoall", "torus:4x4", algorithm="pairwise"), threading.Event())
+    )
+    times = {entry.topology.name: entry.time_us for entry in found}
+    assert len(times) == len(found)
+    assert times["ring"] == simulate("alltoall", "ring:16", algorithm="pairwise").time_us > times["full"]
+    best = {entry.topology.name for entry in comparison.unbeaten(found)}
+    assert "star" in best
+    assert not best & {"full", "line"}
+
+
+def test_the_panel_follows_a_run_and_explains_an_impossible_choice():
+    study = hl.Study(operation="bcast", origin="simulated", topology="torus:3x5", size=777, ports=3)
+    table, panel = hl.run(study).table, TopologyPanel()
+    panel.follow(table)
+    assert panel.wait(PATIENCE_SECONDS).scene.simulation.time_us == table.time_us[0]
+    panel.controls.menus["placement"].value = "gray"
+    assert "needs a power of two" in panel.wait(PATIENCE_SECONDS).headline.value
+    panel.controls.menus["ranks"].value = 16
+    assert "simulated" in panel.wait(PATIENCE_SECONDS).headline.value
+
+
+def test_a_graphs_name_stays_text():
+    panel = explore(simulate("bcast", nx.Graph(nx.path_graph(3), name="<img src=x>"))).wait(PATIENCE_SECONDS)
+    for html in (panel.headline.value, panel.table.value):
+        assert "&lt;img" in html
+        assert "<img" not in html

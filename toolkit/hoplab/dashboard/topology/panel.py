@@ -1,0 +1,153 @@
+"""The dashboard's parts together, for the workbench's tab or a cell of its own."""
+
+import threading
+from dataclasses import replace
+from html import escape
+from pathlib import Path
+
+import anywidget
+import pandas as pd
+from ipywidgets import HTML, HBox, IntSlider, VBox
+
+from hoplab.dashboard.topology import comparison
+from hoplab.dashboard.topology.controls import Controls
+from hoplab.dashboard.topology.scene import Scene
+from hoplab.errors import HoplabError, StoppedError, UsageError
+from hoplab.plots.bridge import Bridge
+from hoplab.predict import Simulation
+from hoplab.predict.entry import collective
+from hoplab.predict.setting import Setting
+from hoplab.schedule.collectives import COLLECTIVES
+
+
+def explore(simulation: Simulation | None = None) -> "TopologyPanel":
+    """The topology dashboard for what `hl.simulate` returned. Without that, it has menus of its own."""
+    if not isinstance(simulation, Simulation | None):
+        raise UsageError(
+            f"a {type(simulation).__name__} is not a simulation. Give what hl.simulate returned."
+        )
+    panel = TopologyPanel(simulation)
+    panel.root.add_class("hl-workbench").add_class("hl-alone")
+    panel.start()
+    return panel
+
+
+class _Style(anywidget.AnyWidget):
+    _esm = "export default {};"
+    _css = "".join(
+        path.read_text(encoding="utf-8")
+        for path in (Path(__file__).parents[1] / "workbench.css", Path(__file__).with_suffix(".css"))
+    )
+
+
+class TopologyPanel:
+    """Simulates on a thread of its own, which a new choice stops."""
+
+    def __init__(self, given: Simulation | None = None) -> None:
+        self._given = given
+        self._lock = threading.RLock()
+        self._stop, self._worker = threading.Event(), threading.Thread()
+        self.scene: Scene | None = None
+        self.controls = Controls(self.start)
+        self.headline, self.caption = HTML().add_class("hl-headline"), HTML().add_class("hl-caption")
+        self.key, self.table = HTML().add_class("hl-key"), HTML().add_class("hl-compare")
+        self.slider = IntSlider(max=0, description="Step", readout=False)
+        self.slider.observe(lambda _: self._show_step(), "value")
+        self._network, self._timeline = Bridge(), Bridge()
+        self._figures = VBox(
+            [
+                HBox([self.slider, self.caption]).add_class("hl-steps"),
+                HBox([self._network, self._timeline]).add_class("hl-figures"),
+                self.key,
+                self.table,
+            ]
+        )
+        menus = [] if given else [self.controls.root]
+        self.root = VBox([_Style(), *menus, self.headline, self._figures]).add_class("hl-topologies")
+
+    def follow(self, table: pd.DataFrame) -> None:
+        """Start from the last simulated collective among a run's results, if there is one."""
+        rows = table[
+            (table.origin == "simulated") & (table.status == "ok") & table.operation.isin(COLLECTIVES)
+        ]
+        if len(rows):
+            row = rows.rename(columns={"size_bytes": "size"}).to_dict("records")[-1]
+            self.controls.choose({name: row[name] for name in self.controls.menus})
+        self.start()
+
+    def start(self) -> None:
+        with self._lock:
+            self._stop.set()
+            self._stop = threading.Event()
+            self.headline.value = "Simulating…"
+            self._figures.add_class("hl-stale")
+            self._worker = threading.Thread(
+                target=self._work, args=(self.controls.values, self._stop), daemon=True
+            )
+            self._worker.start()
+
+    def pause(self) -> None:
+        with self._lock:
+            self._stop.set()
+            if self.scene is None or self._worker.is_alive():
+                self.headline.value = "This continues when the run has ended."
+
+    def wait(self, timeout: float | None = None) -> "TopologyPanel":
+        """Block until all is simulated, as a notebook that is executed without a browser must."""
+        self._worker.join(timeout)
+        return self
+
+    def _repr_mimebundle_(self, **options: object) -> dict[str, object]:
+        return {
+            **self.root._repr_mimebundle_(**options),
+            "text/plain": repr(self._given or "The topology dashboard"),
+        }
+
+    def _work(self, values: dict, stop: threading.Event) -> None:
+        try:
+            shown = self._given or _simulate(values, stop)
+            scene, setting = Scene(shown), shown.setting
+            alone = replace(setting, contention="none", background=0)
+            alone_us = (
+                None if setting.contention == "none" else Simulation(shown.program, alone, stop).time_us
+            )
+            with self._lock:
+                if not stop.is_set():
+                    self._show(scene, alone_us)
+            found = []
+            for entry in comparison.entries(shown, stop):
+                found.append(entry)
+                with self._lock:
+                    if not stop.is_set():
+                        self.table.value = comparison.as_html(found)
+        except StoppedError:
+            return
+        except (HoplabError, MemoryError) as error:
+            with self._lock:
+                if not stop.is_set():
+                    self.headline.value = (
+                        f'<div class="hl-note">{escape(str(error) or "Out of memory.")}</div>'
+                    )
+
+    def _show(self, scene: Scene, alone_us: float | None) -> None:
+        self.scene = None  # While the slider goes back.
+        self.slider.value, self.slider.max = 0, scene.steps
+        self.scene = scene
+        self._show_step()
+        self._network.show(scene.network.root)
+        self._timeline.show(scene.timeline.root)
+        self.headline.value = scene.headline(alone_us)
+        self._figures.remove_class("hl-stale")
+
+    def _show_step(self) -> None:
+        with self._lock, self._network.batch(), self._timeline.batch():
+            if self.scene:
+                self.caption.value, self.key.value = self.scene.show(self.slider.value)
+
+
+def _simulate(values: dict, stop: threading.Event) -> Simulation:
+    operation, algorithm, ranks, size = (
+        values.pop(name) for name in ("operation", "algorithm", "ranks", "size")
+    )
+    setting = Setting.read(ranks, **values)
+    return Simulation(collective(operation, algorithm, ranks, 0, size), setting, stop, record=True)
