@@ -285,3 +285,12 @@ def test_an_address_needs_a_secret_and_must_be_this_hosts():
         Nodes([Place(address="192.0.2.1")])
     with pytest.raises(ClusterError, match=r"rank 1 \(on b\) has no address"):
         Nodes([APART[0], Place(host="b")])
+
+
+def test_a_bare_hierarchical_allreduce_takes_hosts_as_its_nodes():
+    def plan(node):
+        return node.library.prepare(
+            node.comm, "allreduce", 1, np.dtype(int), algorithm="hierarchical"
+        ).plan.algorithm
+
+    assert Nodes([APART[0], *APART]).run(plan, plan, plan) == ["hierarchical:2+1"] * 3

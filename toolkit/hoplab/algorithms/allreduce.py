@@ -74,12 +74,18 @@ def _hierarchical_cost(p: int, m: int, radix: int) -> Cost:
 @algorithm("allreduce", cost=_hierarchical_cost, bitwise=True)
 def hierarchical(plan: Builder, radix: int = 4) -> None:
     """Reduce inside each node of `radix` ranks, double among the nodes' leaders, and broadcast inside."""
-    leaders, inside = plan.ranks[::radix], []
-    for parent, child, _ in trees.knomial(min(radix, plan.size)):
-        exists = leaders[:, None] + child < plan.size
+    leaders, inside = np.cumsum([0, *plan.nodes[:-1]]) if plan.nodes else plan.ranks[::radix], []
+    sizes = np.diff(leaders, append=plan.size)
+    for parent, child, _ in trees.knomial(int(sizes.max())):
+        exists = child < sizes[:, None]
         inside.append(trees.Level(*((leaders[:, None] + node)[exists] for node in (parent, child))))
     trees.up(plan, inside)
-    _double_among(plan, leaders)
+    if len(plan.nodes) > 2:  # Named nodes are islands, and a tree crosses between them the fewest times.
+        across = [trees.Level(leaders[up], leaders[down]) for up, down, _ in trees.knomial(len(leaders))]
+        trees.up(plan, across)
+        trees.down(plan, across)
+    else:
+        _double_among(plan, leaders)
     trees.down(plan, inside)
 
 

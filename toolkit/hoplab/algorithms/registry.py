@@ -23,6 +23,7 @@ from hoplab.units import format_size, parse_size
 
 __all__ = ["Algorithm", "Cost", "algorithm", "build", "check", "cost", "fingerprint", "get", "names"]
 
+HIERARCHICAL = "hierarchical"
 RESERVED = ("auto", "all")
 SWEPT = ("radix", "segment")  # The options that are also fields of a study.
 MOST_CHUNKS = 4096  # Planning this many takes about a second a rank.
@@ -64,7 +65,7 @@ class Algorithm:
         """The defaults, with what a spec such as `knomial:radix=8` changes. A segment is in bytes."""
         parsed = Spec.parse(spec)
         parsed.allow(self.takes)
-        if parsed.argument:
+        if parsed.argument and not self.nodes(spec):
             remedy = f"Write {self.name}:{next(iter(self.defaults))}=N." if self.defaults else "Leave it out."
             raise UsageError(f"cannot read {parsed.argument!r} in {spec!r}. {remedy}")
         if {"chunks", "segment"} <= parsed.options.keys():
@@ -77,6 +78,12 @@ class Algorithm:
                 raise UsageError(f"cannot read {key}={text} in {spec!r}. Give a whole number from {least}.")
             options[key] = number
         return options
+
+    def nodes(self, spec: str) -> list[int]:
+        """The sizes of the runs of ranks in `hierarchical:2+1+3`. None are given in any other spec."""
+        sizes = Spec.parse(spec).argument.split("+")
+        readable = self.name == HIERARCHICAL and all(size.isdecimal() and len(size) < 10 for size in sizes)
+        return [int(size) for size in sizes] if readable else []
 
     def sized(self, spec: str, ranks: int, size_bytes: int) -> str:
         """The spec with its segment as a number of chunks, so that it names a schedule for any size."""
@@ -97,6 +104,11 @@ class Algorithm:
                 f"{MOST_CHUNKS:,} are planned. Take fewer, or a longer segment."
             )
         plan = Builder(self.operation, ranks, root if collectives.get(self.operation).rooted else 0)
+        plan.nodes = self.nodes(spec)
+        if plan.nodes and (sum(plan.nodes) != ranks or 0 in plan.nodes):
+            raise UnsupportedError(
+                f"{spec} does not divide {ranks} ranks. Give sizes that add up to {ranks}."
+            )
         ready = self.write(plan, **options)
         if not isinstance(ready, Schedule):
             return plan.schedule()
@@ -217,7 +229,7 @@ def cost(operation: str, spec: str, ranks: int, size_bytes: int) -> Cost:
     entry = get(operation, spec)
     check_ranks(ranks)
     spec = entry.sized(spec, ranks, size_bytes)
-    if entry.formula is None or ranks == 1:
+    if entry.formula is None or ranks == 1 or entry.nodes(spec):
         return counted_cost(entry.build(spec, ranks), size_bytes)
     return entry.formula(int(ranks), size_bytes, **entry.options(spec))
 
@@ -239,7 +251,9 @@ def columns(operation: str, spec: str | None) -> dict[str, int | None]:
     """A row's radix and segment: those of the algorithm that ran, or None where it has none."""
     known = spec and operation in _ALGORITHMS and Spec.parse(spec).name in names(operation)
     try:
-        options = get(operation, spec).options(spec) if spec and known else {}
+        options = (
+            get(operation, spec).options(spec) if spec and known and not Spec.parse(spec).argument else {}
+        )
     except UsageError:  # The row says so itself.
         options = {}
     return {key: options.get(key) for key in SWEPT}

@@ -4,6 +4,7 @@ import ctypes
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,9 @@ class Library:
         """A collective of `count` elements, in OSU's convention, ready for `execute`."""
         combine = combiner(op, dtype) if collectives.get(operation).reduces else 0
         members = members_of(group)
+        if algorithm == "hierarchical":
+            runs = [len(list(run)) for _, run in groupby(members, self._station.neighbourhoods.__getitem__)]
+            algorithm += f":{'+'.join(map(str, runs))}" * (len(runs) > 1)
         shared = all(group.endpoint.peers.at(rank).window_end for rank in members)
         fuse = bool(group.channel.post_reduce)
         where = (group.size, group.rank, root)

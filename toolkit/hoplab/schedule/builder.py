@@ -75,6 +75,7 @@ class Builder:
         self.size = int(ranks)
         self.root = int(root)
         self.ranks = np.arange(ranks)
+        self.nodes: list[int] = []  # The sizes of the runs of ranks that are near each other, if known.
         self.ranks.flags.writeable = False
         self.chunks = 1
         self.synchronous = synchronous
