@@ -16,7 +16,8 @@ SILENT_SECONDS = 8  # Five retransmissions. With a second between looks, a cut i
 LOOK_SECONDS = 1
 IDLE_SECONDS = 2  # Then the kernel probes an idle connection, once a second.
 PIPE_BYTES = 1 << 20  # The most that Linux gives an ordinary user.
-_INFO = struct.Struct("2x2B52xI")  # Of tcp_info: retransmits, probes, and milliseconds since the last ACK.
+# Of tcp_info: probes, unacked, last_data_recv, last_ack_recv and notsent_bytes.
+_INFO = struct.Struct("3xB20xI24x2I84xI")
 
 
 class Lookout:
@@ -47,8 +48,10 @@ class Lookout:
         for line in list(self._lines):
             with suppress(OSError):  # It has been closed.
                 info = line.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _INFO.size)
-                retransmits, probes, silent_ms = _INFO.unpack(info)
-                if max(retransmits, probes) > 1 and silent_ms > 1000 * SILENT_SECONDS:
+                probes, unacknowledged, *ages_ms, unsent = _INFO.unpack(info)
+                # Only the probes of a full receiver come further and further apart.
+                excused = unsent and not unacknowledged and probes < 2
+                if min(ages_ms) > 1000 * SILENT_SECONDS and not excused:
                     self.silenced.add(line)
                     line.shutdown(socket.SHUT_RDWR)
         asyncio.get_running_loop().call_later(LOOK_SECONDS, self._look)
