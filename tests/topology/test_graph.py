@@ -65,6 +65,7 @@ def test_an_edge_list_reads_alike_however_it_was_saved(tmp_path):
     [
         ("0 1\n1 2 3\n", "line 2: '1 2 3' is not one link"),
         ("0 1\n1 -2\n", "line 2: '-2' is not a rank"),
+        ("0.0,1.0\n1.0,NA\n", "line 2: 'na' is not a rank"),
         ("0 999999999\n", "line 1: '999999999' is not a rank"),
         ("0 1\n1 1\n", "line 2: 1 is linked to itself"),
         ("0 1 speed=0\n", "line 1: the speed is '0'"),

@@ -63,7 +63,7 @@ class Group(Mapper):
     def create_segment(self, count: int, dtype: Any = np.float64, owner: int = EVERYONE) -> np.ndarray:
         """Zeroed memory that the whole group maps. It lies with `owner`, or else in a block with each."""
         start = _create_segment(self, count, element_of(dtype), owner)
-        return view(access.expose(self.endpoint, check(start)), count, dtype)
+        return view(check(start), count, dtype)
 
     @method
     def destroy_segment(self, segment: np.ndarray) -> None:

@@ -14,9 +14,10 @@ from hoplab.errors import UsageError
 from hoplab.formats.text import FileWarning, at_line
 
 MOST_RANKS = 1 << 22  # Above any machine's nodes: a larger number is something other than a rank.
-_SPEED = re.compile(r"speed\s*=\s*(\S*?)[\s\"',;]*$")
+_SPEED = re.compile(r"speed\s*+=\s*+(\S{0,40}?)[\s\"',;]{0,200}+$")
 _SEPARATORS = re.compile(r"[\s,;|\"']+")
-_NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?")
+_MISSING = ("na", "n/a", "nan", "null")  # An empty cell, and no switch.
+_NUMBER = re.compile(r"[-+]?[\d.]++(e[-+]?\d+)?")
 
 
 class EdgeList(NamedTuple):
@@ -41,7 +42,7 @@ def parse(text: str, name: str) -> EdgeList:
         if not (words := _words(line)):
             continue
         # A title or a header names nothing that a later line does, and a link has just two ends.
-        strange = all(uses[word] == 1 and not word.isdecimal() for word in words)
+        strange = all(uses[word] == 1 and not _NUMBER.fullmatch(word) for word in words)
         if not links and (strange or (len(_words(_SPEED.sub("", line))) != 2 and not words[0].isdecimal())):
             heading.append((number, line.strip()))
         else:
@@ -79,9 +80,10 @@ def _link(line: str, name: str, number: int) -> _Link:
 
 
 def _node(word: str, name: str, number: int) -> int | str:
+    word = word.removesuffix(".0") if _NUMBER.fullmatch(word) else word  # As pandas writes whole numbers.
     if word.isdecimal() and len(word) < 20 and int(word) < MOST_RANKS:
         return int(word)
-    if word.isdecimal() or _NUMBER.fullmatch(word):
+    if word.isdecimal() or _NUMBER.fullmatch(word) or word in _MISSING:
         raise at_line(
             name, number, f"{word!r:.40} is not a rank. Use whole numbers from 0 to {MOST_RANKS - 1}."
         )

@@ -1,7 +1,7 @@
 """What engines run to record a user's kernel, or a study's workload."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -14,13 +14,18 @@ from hoplab.kernels import memory, user_run
 from hoplab.kernels.cases import Case, operation
 from hoplab.kernels.measure import workload_for
 from hoplab.kernels.user_pickle import Shipment
+from hoplab.native import cache
 from hoplab.native.upcalls import checked
 from hoplab.schedule import collectives
 from hoplab.transports.recorder import recording
 
 
-def _recording(node: Any, api: str) -> Any:
-    return recording(node.station, mapped="tcp" not in registry.get(api).transports)
+@contextmanager
+def _recording(node: Any, api: str) -> Iterator[list[np.ndarray]]:
+    mapped = "tcp" not in registry.get(api).transports
+    guard = cache.load("hoplab.apis.mapped.views").refusing_raw_access if mapped else nullcontext
+    with guard(node.station), recording(node.station, mapped) as found:
+        yield found
 
 
 def kernel(node: Any, shipment: Shipment, transport: str | None) -> np.ndarray:

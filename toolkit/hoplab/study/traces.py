@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hoplab.errors import UnsupportedError
 from hoplab.predict.replay import Recording
 from hoplab.schedule import ragged
 from hoplab.schedule.program import Op
@@ -101,11 +100,6 @@ class Translator:
         packets: dict[int, int] = defaultdict(int)
         before = Event(Seen.END, rank, 0, 0, 0, 0)
         for index, event in enumerate(self._events[rank]):
-            if event.what == Seen.RAW:
-                raise UnsupportedError(
-                    f"rank {rank} took a raw view of shared memory, whose loads and stores cannot be "
-                    "recorded. Use the API's put, get and flag calls."
-                )
             if event.peer != rank and event.what in TAGS:
                 messages = self._messages[rank, event.peer, TAGS[event.what]]
                 burst = (before.what, before.peer) == (Seen.WRITE, event.peer) and event.compute_ns < BURST_NS

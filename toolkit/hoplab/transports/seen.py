@@ -11,6 +11,5 @@ class Seen(IntEnum):
     FETCH = 4  # With the number of bytes.
     ATOMIC = 5  # These two are noted afterwards, with the value found.
     LOOK = 6
-    RAW = 7  # The user has got an array whose loads and stores nobody sees.
-    END = 8
-    MORE = 9  # A packet that continues the one before: the transport cut a long message up.
+    END = 7
+    MORE = 8  # A packet that continues the one before: the transport cut a long message up.

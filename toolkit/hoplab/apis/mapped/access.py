@@ -101,13 +101,6 @@ def set_own_flag(endpoint: Endpoint, address: int, value: int) -> None:
 
 
 @inner
-def expose(endpoint: Endpoint, address: int) -> int:
-    """`address`, for an array that a user is given, whose loads and stores nothing here sees."""
-    note(endpoint.peers.at(endpoint.rank), Seen.RAW, address, 0)
-    return address
-
-
-@inner
 def await_flag(endpoint: Endpoint, address: int, least: int, what: Text, first: int, second: int) -> int:
     """Wait until a flag in this rank's own memory has reached `least`."""
     if check_abort(endpoint) == FAILED:

@@ -2,8 +2,10 @@
 
 import ctypes
 import mmap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import accumulate
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +20,7 @@ from hoplab.transports.station import Station
 PAGE_BYTES = mmap.PAGESIZE
 MOST_PIECES = 16384  # Each is a mapping of the kernel's, which allows a process 65,530.
 _MOVE_TO_FIXED, _MAP_FIXED = 3, 0x10  # Linux's MREMAP_MAYMOVE | MREMAP_FIXED, and MAP_FIXED.
+_PRESENT_BIT = 63  # Of a page's word in /proc/self/pagemap.
 _READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
 
 _LIBC = ctypes.CDLL(None)
@@ -111,10 +114,28 @@ class View:
 
     def make_private(self) -> None:
         """Put zeroed memory of this rank's alone at the same addresses."""
+        if (suspects := Station.of(self._itself.endpoint).for_this_call.get(refusing_raw_access)) is not None:
+            suspects.extend(self.touched_homes())
         flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
         _require(_LIBC.mmap(self.start, len(self._reserved), _READ_WRITE, flags, -1, 0), self.start)
         self._pieces.update(end=self.nbytes, home=self._itself, shift=0)
         self.mapping.count = 1
+
+    def remote_pieces(self) -> Iterator[tuple[int, int, int]]:
+        """The home, address and length of each piece that lies with another rank."""
+        start = 0
+        for piece in map(self._pieces.at, range(self.mapping.count)):
+            if piece.home.rank != self._itself.rank:
+                yield piece.home.rank, self.start + start, whole_pages(piece.end - start)
+            start = piece.end
+
+    def touched_homes(self) -> Iterator[int]:
+        """The API's calls go through the windows, so only a raw load or store brings a view's page in."""
+        with Path("/proc/self/pagemap").open("rb", buffering=0) as pages:
+            for home, address, nbytes in self.remote_pieces():
+                pages.seek(address // PAGE_BYTES * 8)
+                if (np.frombuffer(pages.read(nbytes // PAGE_BYTES * 8), np.uint64) >> _PRESENT_BIT).any():
+                    yield home
 
     def close(self) -> None:
         self.make_private()
@@ -122,6 +143,26 @@ class View:
         while before.next.address != self.mapping.address:
             before = before.next
         before.next = self.mapping.next
+
+
+@contextmanager
+def refusing_raw_access(station: Station) -> Iterator[None]:
+    """For a recording, which sees the API's calls and nothing else."""
+
+    def views() -> list[View]:
+        return [each for each in station.for_this_call.values() if isinstance(each, View)]
+
+    for view in views():
+        for _, address, nbytes in view.remote_pieces():
+            _LIBC.madvise(address, nbytes, mmap.MADV_DONTNEED)
+    homes = station.for_this_call[refusing_raw_access] = list[int]()
+    yield
+    del station.for_this_call[refusing_raw_access]
+    if homes := homes + [home for view in views() for home in view.touched_homes()]:
+        raise UnsupportedError(
+            f"rank {station.endpoint.rank} used rank {homes[0]}'s memory with raw loads or stores, "
+            "which cannot be recorded. Use the API's put, get and flag calls."
+        )
 
 
 def _require(mapped_at: int, wanted: int) -> None:

@@ -79,12 +79,12 @@ class Sisci(Mapper):
 
     @allocating_method
     def map_local_segment(self, segment: LocalSegment, dtype: Any = np.uint8) -> np.ndarray:
-        start = access.expose(self.endpoint, check(driver.map_local(self, segment)))
+        start = check(driver.map_local(self, segment))
         return view(start, segment.nbytes // view(start, 0, dtype).itemsize, dtype)
 
     @allocating_method
     def map_remote_segment(self, segment: RemoteSegment, dtype: Any = np.uint8) -> np.ndarray:
-        start = access.expose(self.endpoint, check(driver.map_remote(self, segment)))
+        start = check(driver.map_remote(self, segment))
         return view(start, segment.nbytes // view(start, 0, dtype).itemsize, dtype)
 
     @method

@@ -95,7 +95,7 @@ class Smi(Process):
     ) -> np.ndarray:
         """Zeroed. "undivided" lies with `owner`; "cyclic" deals out pages, or `block` elements each."""
         start = regions.create(self, count, element_of(dtype), layout, owner, block)
-        return view(access.expose(self.endpoint, check(start)), count, dtype)
+        return view(check(start), count, dtype)
 
     @allocating_method
     def create_custom_shreg(
@@ -106,7 +106,7 @@ class Smi(Process):
         start = regions.create_custom(
             self, a.data, a.nbytes, a.element, b.data, b.nbytes, b.element, element_of(dtype)
         )
-        return view(access.expose(self.endpoint, check(start)), np.int64(counts.sum()), dtype)
+        return view(check(start), np.int64(counts.sum()), dtype)
 
     @method
     def free_shreg(self, region: np.ndarray) -> None:
