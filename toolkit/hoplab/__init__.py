@@ -42,6 +42,7 @@ __all__ = [
     "compare",
     "compare_apis",
     "embed",
+    "explore",
     "fit",
     "kernel",
     "load",
@@ -73,6 +74,7 @@ _HOMES = {
     "compare": "hoplab.study.comparison",
     "compare_apis": "hoplab.dashboard.apis.panel",
     "embed": "hoplab.synthesis.embedding",
+    "explore": "hoplab.dashboard.topology.panel",
     "fit": "hoplab.study.fitting",
     "kernel": "hoplab.kernels.user",
     "load": "hoplab.study.store",
@@ -92,6 +94,7 @@ if TYPE_CHECKING:
     from hoplab.apis.status import ANY_SOURCE, ANY_TAG
     from hoplab.dashboard.apis.panel import compare_apis
     from hoplab.dashboard.report import report
+    from hoplab.dashboard.topology.panel import explore
     from hoplab.dashboard.workbench import workbench
     from hoplab.formats.text import FileWarning
     from hoplab.kernels.user import kernel
