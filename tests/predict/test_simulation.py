@@ -31,7 +31,7 @@ F = (P - 1) / P
         ("alltoall", "bruck", N // P, LG * ALPHA + N / 2 * LG * BETA),
         ("reduce_scatter", "recursive_halving", N, LG * ALPHA + F * N * (BETA + GAMMA)),
         ("allgather", "recursive_doubling", N // P, LG * ALPHA + F * N * BETA),
-        ("bcast", "scatter_ring", N, (LG + P - 1) * ALPHA + 2 * F * N * BETA),
+        ("bcast", "scatter_allgather", N, (LG + P - 1) * ALPHA + 2 * F * N * BETA),
         ("reduce", "binomial", N, LG * (ALPHA + N * BETA + N * GAMMA)),
         ("allreduce", "recursive_doubling", N, LG * (ALPHA + N * BETA + N * GAMMA)),
         ("allreduce", "rabenseifner", N, 2 * LG * ALPHA + 2 * F * N * BETA + F * N * GAMMA),
