@@ -181,7 +181,7 @@ def test_a_lab_starts_nothing_until_needed_and_refuses_work_once_closed():
         lab.call(rank_of)
 
 
-@pytest.mark.parametrize("ranks", [0, -1, 2.5, "2", True, None])
+@pytest.mark.parametrize("ranks", [0, -1, 2.5, "2", True])
 def test_a_wrong_number_of_ranks_is_refused(ranks):
     with pytest.raises(hl.UsageError, match="ranks must be a whole number"):
         hl.Lab(ranks)

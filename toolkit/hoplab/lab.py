@@ -2,18 +2,23 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from threading import Event
 from typing import TYPE_CHECKING, Any, Self
 
 from hoplab.algorithms.planner import Planner
-from hoplab.cluster.pool import Pool, check_ranks
+from hoplab.cluster.islands import Island, check_ranks
+from hoplab.cluster.layout import lay_out
+from hoplab.cluster.pool import Pool
 from hoplab.errors import HoplabError, UsageError, unknown_name
 from hoplab.kernels.user import Kernel
 from hoplab.kernels.user_pickle import Packer
 from hoplab.transports.registry import TRANSPORTS
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
     from hoplab.formats.text import FilePath
     from hoplab.predict.networks import Network
     from hoplab.predict.replay import Recording
@@ -26,14 +31,37 @@ if TYPE_CHECKING:
 class Lab:
     """A cluster of ipyparallel engines, one for each rank, kept warm between studies and calls.
 
-    Engines start on first need, or on entering a `with` block. More start when a study or a call needs
-    them. They end with `close`, or at the latest with this process.
+    Engines start on first need, or on entering a `with` block. They end with `close`, or at the latest
+    with this process. By default two start on this host, and more when a study or a call needs them.
+
+    `launcher` (mpi, ssh or slurm) starts them elsewhere, with `hosts`, `options` and `python` as for an
+    `Island`. `islands`, a list or a TOML file, joins several launches into one world. `client` borrows the
+    engines of your own ipyparallel cluster. `address` is the IP address at which other hosts reach this one.
     """
 
-    def __init__(self, ranks: int = 2) -> None:
-        self._ranks = check_ranks(ranks)
+    def __init__(
+        self,
+        ranks: int | None = None,
+        *,
+        launcher: str | None = None,
+        hosts: Sequence[str] | None = None,
+        options: Sequence[str] | None = None,
+        python: str | None = None,
+        islands: "Sequence[Island] | FilePath | None" = None,
+        client: Any = None,
+        address: str = "",
+    ) -> None:
+        ranks = None if ranks is None else check_ranks(ranks)
+        layout = lay_out(
+            ranks, islands, client, address, launcher=launcher, hosts=hosts, options=options, python=python
+        )
+        self._ranks = ranks or layout.ranks
+        if self._ranks > layout.ranks:
+            raise UsageError(
+                f"there are only {layout.ranks} engines, not {ranks}. Leave ranks out to use all."
+            )
         self._planner = Planner()
-        self._pool = Pool(self._planner)
+        self._pool = Pool(self._planner, layout)
 
     @property
     def ranks(self) -> int:
@@ -94,6 +122,17 @@ class Lab:
         _check_transport(transport)
         with _status_line() as show:
             return calibrate(self._pool, transport, show)
+
+    def pairs(self, transport: str | None = None) -> "DataFrame":
+        """The measured latency and bandwidth between every two ranks, and what joins them: a row for each."""
+        _check_transport(transport)
+        with _status_line() as show:
+            return self._pairs(transport, show, None)
+
+    def _pairs(self, transport: str | None, show: Callable[[str], None], stop: Event | None) -> "DataFrame":
+        from hoplab.study.pairs import measure_pairs
+
+        return measure_pairs(self._pool, self._ranks, transport, show, stop)
 
     def _ship(
         self,

@@ -1,6 +1,6 @@
 """hoplab's presence on an engine: it runs calls, and its control thread sleeps until the owner speaks.
 
-The owner calls `join`, `connect` and `execute` through ipyparallel.
+The owner calls `introduce`, `join`, `connect` and `execute` through ipyparallel.
 """
 
 import os
@@ -10,35 +10,65 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from dataclasses import dataclass, replace
 from functools import partial
+from queue import SimpleQueue
 from typing import Any
 
 import cloudpickle
 
+from hoplab.cluster import addresses
+from hoplab.cluster.identity import Identity, identify
 from hoplab.cluster.link import Address, Command, Link, Message, News
 from hoplab.cluster.output import LineForwarder
 from hoplab.errors import StoppedError
 from hoplab.kernels.user import Activity
 from hoplab.kernels.user_failure import Failure
 from hoplab.native import cache
+from hoplab.native.isolation import mpi_files
+from hoplab.transports.places import Place
 
 NODE_MODULE = "hoplab.kernels.node"
 INTERRUPT_SIGNAL = signal.SIGUSR1  # ipykernel swaps its own handler of SIGINT in and out.
 SECOND_LOOK_SECONDS = 0.07  # A rank counts as waiting only after two naps of up to 20 ms between looks.
 
 
+@dataclass(frozen=True, repr=False)
+class Posting:
+    """What makes an engine a rank."""
+
+    rank: int
+    place: Place  # Without its addresses, which only the engine can know.
+    owner: Address
+    secret: bytes  # Between ranks.
+    listens: bool  # From the start: on `network`, or else at the address from which it reaches the owner.
+    network: str
+    outer_network: str
+    borrowed: bool  # The engine is the user's, and outlives the Lab.
+
+
 class Agent:
-    def __init__(self, rank: int, planner: Any, address: Address) -> None:
-        self.node = cache.load(NODE_MODULE).Node(rank, planner)
+    def __init__(self, posting: Posting, planner: Any) -> None:
+        rank, place = posting.rank, posting.place
+        self._link = Link.dial(posting.owner, rank)
+        if posting.listens:
+            inner = addresses.within(posting.network) if posting.network else self._link.address
+            outer = addresses.within(posting.outer_network) if posting.outer_network else ""
+            place = replace(place, address=inner, outer_address=outer)
+        self.node = cache.load(NODE_MODULE).Node(rank, planner, place, posting.secret)
+        self._borrowed = posting.borrowed
         self.node.publish = self._publish
         self.node.announce = self._announce
+        self.node.notes = SimpleQueue()
         self._rank = rank
         self._epoch = self._aborted_epoch = 0
         self._activity = Activity.RUNNING
         self._streams: list[LineForwarder] = []
-        self._link = Link.dial(address, rank)
         signal.signal(INTERRUPT_SIGNAL, self._interrupt)
         threading.Thread(target=self._obey, name="hoplab-control", daemon=True).start()
+
+    def resign(self) -> None:
+        self._link.hang_up()
 
     def execute(self, epoch: int, size: int, target: str, arguments: bytes) -> bytes | None:
         self._epoch = epoch
@@ -100,6 +130,9 @@ class Agent:
     def _obey(self) -> None:
         while (order := self._link.receive()) is not None:
             command, epoch = order
+            if command is Command.NOTE:
+                self.node.notes.put(epoch)
+                continue
             if command is Command.INTERRUPT:
                 self._finish_lines()
                 if self._activity is Activity.INTERPRETING:
@@ -113,17 +146,32 @@ class Agent:
             if command is Command.ABORT:
                 self._aborted_epoch = epoch
                 self.node.abort(epoch)
+        if self._borrowed:
+            self._aborted_epoch = self._epoch
+            self.node.abort(self._epoch)
+            if self._activity is Activity.INTERPRETING:
+                signal.pthread_kill(threading.main_thread().ident or 0, INTERRUPT_SIGNAL)
+            self._link.close()
+            return
+        for file in mpi_files(os.getpid()):
+            file.unlink(missing_ok=True)
         os._exit(0)  # The owner is gone, and on another host nothing else would end this engine.
 
 
 _agent: Agent
 
 
-def join(rank: int, planner: bytes, address: Address) -> tuple[int, dict[str, Any]]:
-    """Make this engine a rank. Returns its process id and its card."""
+def introduce() -> Identity:
+    return identify()
+
+
+def join(posting: Posting, planner: bytes) -> dict[str, Any]:
+    """Make this engine a rank, and return its card. It serves one Lab at a time: an earlier one rejoins."""
     global _agent
-    _agent = Agent(rank, pickle.loads(planner), address)
-    return os.getpid(), _agent.node.card()
+    if "_agent" in globals():
+        _agent.resign()
+    _agent = Agent(posting, pickle.loads(planner))
+    return _agent.node.card()
 
 
 def connect(cards: list[dict[str, Any]]) -> None:

@@ -17,6 +17,7 @@ from hoplab.cluster.launch import START_SECONDS
 from hoplab.cluster.link import Command, Message, News
 from hoplab.errors import ClusterError, DeadlockError, HoplabError, KernelError, StoppedError
 from hoplab.kernels.user import Activity
+from hoplab.transports.places import name_of
 
 POLL_SECONDS = 0.4  # Each poll wakes a thread beside every rank; it takes two to see one waiting.
 CONFIRM_SECONDS = 0.15  # Until the next poll, when all ranks were waiting: there is nothing to disturb.
@@ -24,6 +25,7 @@ CATCH_UP_SECONDS = 0.2  # After an exception, for the other ranks to reach the s
 INTERRUPT_SECONDS = 0.25  # Time to notice the abort word, before plain Python is interrupted.
 LAST_WORDS_SECONDS = 0.75  # How long the caller then waits to hear where the ranks were.
 GRACE_SECONDS = 3.0  # For a busy rank to reach its next poll: less than replacing it would take.
+OBITUARY_SECONDS = 1.0  # For a launcher to say how an engine died.
 SILENT_POLLS = 25  # With no answer and no CPU used for this long, an engine counts as frozen.
 
 
@@ -44,8 +46,8 @@ class Call:
         crew.epoch += 1
         self._epoch = crew.epoch
 
-    def run(self) -> bool:
-        """Run the call and finish the job. Returns whether the crew is fit for another."""
+    def run(self) -> list[int]:
+        """Run the call and finish the job. Returns the ranks that are not fit for another."""
         arguments = (self._epoch, self._job.ranks, self._request.target, self._request.arguments)
         engines = self._crew.engines[: self._job.ranks]
         futures = [self._crew.apply(engine.id, agent.execute, *arguments) for engine in engines]
@@ -60,7 +62,7 @@ class Call:
                 polled = time.monotonic()
         if self._all_done() and not any(state.failure for state in self._states):
             self._job.finish([pickle.loads(future.result()) for future in futures])
-            return True
+            return []
         return self._abort()
 
     def _note_reply(self, rank: int, future: object) -> None:
@@ -119,7 +121,7 @@ class Call:
             case News.REPLIED:
                 state.replied = True
             case News.GONE:
-                state.lost = "died"
+                state.lost = body
 
     def _hear_status(self, state: verdict.RankState, status: dict[str, object] | None) -> None:
         state.unanswered = 0
@@ -149,13 +151,13 @@ class Call:
                 self._suspended.add(process.pid)
             return process.pid in self._suspended & suspended_before
 
-        controller = self._crew.launch.controller
-        if state_of(controller) in OUT_OF_ACTION - {psutil.STATUS_STOPPED}:
+        controller = self._crew.controller
+        if controller and state_of(controller) in OUT_OF_ACTION - {psutil.STATUS_STOPPED}:
             self._controller_fault = "died"
-        elif frozen(controller):
+        elif controller and frozen(controller):
             self._controller_fault = "is frozen"
         for state, engine in zip(self._states, self._crew.engines, strict=False):
-            process = self._crew.launch.process(engine.pid)
+            process = engine.process
             if state.unanswered and process and (frozen(process) or self._idle_and_silent(state, process)):
                 state.lost = "is frozen"
 
@@ -173,14 +175,14 @@ class Call:
         for rank in range(len(self._states)):
             self._crew.switchboard.links[rank].send((command, self._epoch))
 
-    def _abort(self) -> bool:
+    def _abort(self) -> list[int]:
         """Tell the caller quickly; then give slow ranks a while longer, which saves replacing them."""
 
         def all_left() -> bool:
             return all(state.left or state.lost for state in self._states)
 
         def decided() -> bool:
-            return self._all_done() or self._broken()
+            return bool(self._controller_fault) or all(state.done or state.lost for state in self._states)
 
         if verdict.culprits(self._states):
             self._listen(
@@ -197,10 +199,11 @@ class Call:
         while not decided() and self._only_loading() and time.monotonic() < start + START_SECONDS:
             self._check_processes()
             self._listen(decided, time.monotonic() + POLL_SECONDS)
-        return self._all_done() and not self._broken()
+        unfit = [state.lost or not state.done or self._controller_fault for state in self._states]
+        return [rank for rank, fault in enumerate(unfit) if fault]
 
     def _only_loading(self) -> bool:
-        return all(state.left or state.activity is Activity.LOADING for state in self._states)
+        return all(state.left or state.lost or state.activity is Activity.LOADING for state in self._states)
 
     def _error(self) -> HoplabError:
         states, cells = self._states, self._request.cells
@@ -212,7 +215,9 @@ class Call:
             return StoppedError(f"{self._job.halted}.")
         if self._broken():
             lost = [rank for rank, state in enumerate(states) if state.lost][:1]
-            return ClusterError(explained(self._loss(lost), lost) + "\nThe engines are being replaced.")
+            return ClusterError(explained(self._loss(lost), lost) + f"\n{self._crew.remedy(lost)}")
+        if any(failure.kind == ClusterError.__name__ for failure in verdict.culprits(states)):
+            return ClusterError(verdict.blame(states, cells))
         if verdict.culprits(states):
             return KernelError(verdict.blame(states, cells))
         if self._deadlocked:
@@ -225,15 +230,14 @@ class Call:
         return StoppedError(explained(f"{self._job.halted or 'stopped'}.", []))
 
     def _loss(self, lost: list[int]) -> str:
-        launch = self._crew.launch
+        crew = self._crew
+        who, what, engine = "the controller", self._controller_fault, None
         if lost:
-            who, pid = f"the engine of rank {lost[0]}", self._crew.engines[lost[0]].pid
-            what = self._states[lost[0]].lost
-        else:
-            who, pid, what = "the controller", launch.controller.pid, self._controller_fault
-        deadline = time.monotonic() + INTERRUPT_SECONDS
+            rank = name_of(crew.cards, lost[0]) if crew.is_spread else f"rank {lost[0]}"
+            who, what, engine = f"the engine of {rank}", self._states[lost[0]].lost, crew.engines[lost[0]]
+        deadline = time.monotonic() + OBITUARY_SECONDS
         while what == "died" and time.monotonic() < deadline:  # Its socket closes before it is reaped.
-            if ending := launch.endings().get(pid):
-                return f"{who} died: it {ending}"
+            if obituary := crew.obituary(engine):
+                return f"{who} died: {obituary}"
             time.sleep(0.01)
         return f"{who} {what}."

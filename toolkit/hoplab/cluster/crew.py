@@ -1,7 +1,10 @@
-"""One generation of engines: launched, numbered as ranks and connected to each other."""
+"""Engines, numbered as ranks and connected to each other."""
 
+import secrets
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -10,138 +13,172 @@ import ipyparallel
 import psutil
 
 from hoplab.cluster import agent
-from hoplab.cluster.launch import LOOPBACK, START_SECONDS, Launch
-from hoplab.cluster.link import News, Switchboard
+from hoplab.cluster.identity import Identity, identify
+from hoplab.cluster.islands import Island
+from hoplab.cluster.launch import START_SECONDS
+from hoplab.cluster.layout import Layout
+from hoplab.cluster.link import Switchboard
 from hoplab.errors import ClusterError
-from hoplab.native import cache
+from hoplab.transports.places import Card, Place, default_transport
 
 POLL_SECONDS = 0.02  # Only while starting, when nothing is being timed.
+OUT_OF_ACTION = {psutil.STATUS_DEAD, psutil.STATUS_ZOMBIE, psutil.STATUS_STOPPED}
 
 T = TypeVar("T")
-
-
-class Client(ipyparallel.Client):
-    def activate(self, *args: Any, **kwargs: Any) -> None:
-        """Leave the notebook's %px magics to the user's own clusters."""
+Report = Callable[[str], None]
 
 
 @dataclass(frozen=True)
 class Engine:
     id: int  # ipyparallel's, which is not the rank.
     pid: int
-    card: dict[str, Any]
+    process: psutil.Process | None  # If it is on this host.
+    card: Card
 
 
-class Crew:
-    """Engines that live and die together. One thread uses it; any thread may kill its `launch`."""
+@dataclass(frozen=True)
+class Recruit:
+    id: int
+    identity: Identity
+    island: Island
+    mpi: bool
+    gateway: bool = False
 
-    def __init__(self, planner: object) -> None:
+
+class Crew(ABC):
+    """One thread uses it; any thread may `kill` it."""
+
+    switchboard: Switchboard
+
+    def __init__(self, planner: object, layout: Layout) -> None:
         self._planner = cloudpickle.dumps(planner)
-        self._client: Any = None
-        self.switchboard = Switchboard(LOOPBACK)
-        self.launch = Launch()
+        self._layout = layout
+        self._client: Any = layout.client
+        self._secret = secrets.token_bytes(32)
+        self._requests: list[str] = []  # Their ids, until `forget_results`.
         self.engines: list[Engine] = []  # In rank order.
+        self.controller: psutil.Process | None = None  # If it is ours.
         self.epoch = 0
 
-    def grow(self, ranks: int, report: Callable[[str], None]) -> None:
-        """Start engines until there are `ranks` of them. After an error, the crew must be closed."""
-        cold = not cache.is_built(agent.NODE_MODULE)
-        note = " (and compiling hoplab's core, which happens only once)" if cold else ""
+    @abstractmethod
+    def fill(self, ranks: int, report: Report) -> None:
+        """See that there are at least `ranks` engines. After an error, the crew must be closed."""
 
-        def registered() -> list[int] | None:
-            ids = self._client.ids if self._client else []
-            report(f"Starting engines: {len(ids)} of {ranks} ready{note}")
-            return ids if len(ids) >= ranks else None
+    @abstractmethod
+    def retire(self, ranks: list[int]) -> bool:
+        """End these ranks' islands, for `fill` to replace. False if the whole crew must go instead."""
 
-        registered()
-        if not self.engines:
-            self.launch.start_controller()
-        self.launch.start_engines(ranks - len(self.engines))
-        if not self.engines:
-            self._connect_client()
-        known = {engine.id for engine in self.engines}
-        with self.launch.heartbeats():
-            ids = self._await(registered)
-        self._enlist([each for each in ids if each not in known])
+    @abstractmethod
+    def remedy(self, lost: list[int]) -> str:
+        """What follows the loss of these ranks, or else of the controller."""
+
+    @abstractmethod
+    def obituary(self, engine: Engine | None) -> str | None:
+        """How an engine ended, or else the controller, if that is known by now."""
+
+    @abstractmethod
+    def kill(self) -> None:
+        """End all that runs for this crew."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def _check_start(self) -> bool:
+        """Raise if the engines can no longer come. Returns whether they still wait in a batch queue."""
+
+    @property
+    def cards(self) -> list[Card]:
+        return [engine.card for engine in self.engines]
+
+    @property
+    def is_spread(self) -> bool:
+        return self._layout.spans_hosts or default_transport(self.cards) != "shm"
 
     def apply(self, engine_id: int, function: Callable[..., Any], *args: object) -> Any:
         """Call a function of `agent` on an engine; returns ipyparallel's future."""
-        return self._client[engine_id].apply_async(function, *args)
+        future = self._client[engine_id].apply_async(function, *args)
+        self._requests += future.msg_ids
+        return future
 
     def forget_results(self) -> None:
         """The client would otherwise remember every call for ever."""
         client = self._client
-        for record in (
-            client.results,
-            client.metadata,
-            client.history,
-            client._futures,
-            client._output_futures,
-        ):
-            record.clear()
+        while self._requests:
+            request = self._requests.pop()
+            for record in (client.results, client.metadata, client._futures, client._output_futures):
+                record.pop(request, None)
+            with suppress(ValueError):
+                client.history.remove(request)
 
-    def is_whole(self) -> bool:
-        """Whether, between calls, every process is still there and awake."""
+    def casualties(self) -> list[int]:
+        """The ranks that, between calls, are gone or frozen. Without the controller, that is all of them."""
         inbox = self.switchboard.inbox
-        hung_up = [inbox.get().news is News.GONE for _ in range(inbox.qsize())]
-        processes = [self.launch.controller, *(self.launch.process(each.pid) for each in self.engines)]
-        states = {state_of(process) for process in processes if process}
-        return not any(hung_up) and states.isdisjoint(OUT_OF_ACTION)
+        for _ in range(inbox.qsize()):
+            inbox.get()
+        return [
+            rank
+            for rank, engine in enumerate(self.engines)
+            if rank in self.switchboard.gone or is_out(engine.process) or is_out(self.controller)
+        ]
 
-    def close(self) -> None:
-        self.launch.close()
-        self.switchboard.close()
-        if self._client:
-            self._client.close(linger=0)
-
-    def _connect_client(self) -> None:
-        for_engines = self._await(lambda: self.launch.connection("engine"))  # Written last.
-        folder = str(self.launch.folder)
-        try:
-            self._client = Client(self.launch.connection("client"), ipython_dir=folder, timeout=30)
-        except OSError as error:
-            self._check_launch()
-            raise ClusterError(f"the controller started, but does not answer: {error}") from error
-        self.launch.admit_engines(for_engines)
-
-    def _enlist(self, ids: list[int]) -> None:
-        address = self.switchboard.address
-        ranked = enumerate(ids, len(self.engines))
-        answers = self._gather(
-            [self.apply(i, agent.join, rank, self._planner, address) for rank, i in ranked]
-        )
-        engines = self.engines + [Engine(i, *answer) for i, answer in zip(ids, answers, strict=True)]
+    def _enlist(self, recruits: dict[int, Recruit], listens: bool) -> None:
+        """Give engines these ranks, new or vacant. All join at once, as those under one mpiexec must."""
+        joining = [
+            self.apply(recruit.id, agent.join, self._posting(rank, recruit, listens), self._planner)
+            for rank, recruit in recruits.items()
+        ]
+        by_rank, here = dict(enumerate(self.engines)), identify().space
+        for (rank, recruit), card in zip(recruits.items(), self._gather(joining), strict=True):
+            pid, process = recruit.identity.pid, None
+            with suppress(psutil.NoSuchProcess):
+                process = psutil.Process(pid) if recruit.identity.space == here else None
+            by_rank[rank] = Engine(recruit.id, pid, process, card)
+        engines = [by_rank[rank] for rank in range(len(by_rank))]
         cards = [engine.card for engine in engines]
         self._gather([self.apply(engine.id, agent.connect, cards) for engine in engines])
         self._await(lambda: len(self.switchboard.links) == len(engines))
         self.engines = engines
 
+    def _posting(self, rank: int, recruit: Recruit, listens: bool) -> agent.Posting:
+        island = recruit.island
+        own_mpi = recruit.mpi and len(self._layout.islands) > 1
+        place = Place(
+            island=island.name,
+            host=recruit.identity.host,
+            gateway=recruit.gateway,
+            mpi=recruit.mpi,
+            inside=island.transport or ("mpi" if own_mpi else "hybrid"),
+        )
+        outer = island.outer_network if recruit.gateway else ""
+        borrowed = self._layout.client is not None
+        owner = self.switchboard.address
+        return agent.Posting(rank, place, owner, self._secret, listens, island.network, outer, borrowed)
+
     def _gather(self, futures: list[Any]) -> list[Any]:
-        self._await(lambda: all(future.done() for future in futures))
+        def failures() -> list[Any]:  # The others may be waiting for one that has failed.
+            return [future for future in futures if future.done() and future.exception()]
+
+        self._await(lambda: failures() or all(future.done() for future in futures))
         try:
-            return [future.result() for future in futures]
+            return [future.result() for future in failures() or futures]
         except ipyparallel.RemoteError as error:
-            raise ClusterError(
-                f"an engine could not join the others. {error.ename}: {error.evalue}"
-            ) from error
+            words = error.evalue if error.ename == ClusterError.__name__ else f"{error.ename}: {error.evalue}"
+            raise ClusterError(f"an engine could not join the others: {words}") from error
 
     def _await(self, outcome: Callable[[], T | None]) -> T:
         deadline = time.monotonic() + START_SECONDS
         while not (value := outcome()):
-            self._check_launch()
+            if self._check_start():
+                deadline = time.monotonic() + START_SECONDS
             if time.monotonic() > deadline:
-                raise ClusterError(f"the engines did not start within {START_SECONDS} s. Try fewer ranks.")
-            self.switchboard.answer()
+                advice = f"Can every host reach {self.switchboard.address.host}? If not, give another address"
+                raise ClusterError(
+                    f"the engines did not start within {START_SECONDS} s. "
+                    f"{advice if self._layout.spans_hosts else 'Try fewer ranks'}."
+                )
             time.sleep(POLL_SECONDS)
         return value
-
-    def _check_launch(self) -> None:
-        for pid, ending in self.launch.endings().items():
-            who = "the controller" if pid == self.launch.controller.pid else "an engine"
-            raise ClusterError(f"the Lab did not start: {who} {ending}")
-
-
-OUT_OF_ACTION = {psutil.STATUS_DEAD, psutil.STATUS_ZOMBIE, psutil.STATUS_STOPPED}
 
 
 def state_of(process: psutil.Process) -> str:
@@ -149,3 +186,16 @@ def state_of(process: psutil.Process) -> str:
         return process.status() if process.is_running() else psutil.STATUS_DEAD
     except psutil.NoSuchProcess:
         return psutil.STATUS_DEAD
+
+
+def is_out(process: psutil.Process | None) -> bool:
+    return process is not None and state_of(process) in OUT_OF_ACTION
+
+
+def open_switchboard(address: str) -> Switchboard:
+    try:
+        return Switchboard(address)
+    except OSError as error:
+        raise ClusterError(
+            f"cannot listen on {address}: {error.strerror}. Give one of this host's own addresses."
+        ) from None

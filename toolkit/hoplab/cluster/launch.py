@@ -4,6 +4,8 @@ import json
 import logging
 import os
 import re
+import secrets
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,26 +14,25 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
+from itertools import count, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 from ipyparallel.cluster.launcher import LocalControllerLauncher, LocalEngineSetLauncher
 from tornado.ioloop import IOLoop
 
 import hoplab
-from hoplab.cluster import sweeper
+from hoplab.cluster import identity, launchers, sweeper
+from hoplab.cluster.islands import Island
 from hoplab.errors import ClusterError
 from hoplab.kernels.user_failure import is_user_file
 from hoplab.native import cache
 
-LOOPBACK = "127.0.0.1"
 START_SECONDS = 300  # Covers compiling the core on a slow, busy machine. A death is seen at once anyway.
 LOG_LINES = 20  # Enough for a traceback's end.
 
 CONTROLLER_ARGS = [
-    f"--ip={LOOPBACK}",
-    f"--location={LOOPBACK}",
     "--log-level=ERROR",
     "--nodb",
     "--usethreads",
@@ -55,6 +56,19 @@ THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "
 _SILENT = logging.Logger(__name__, logging.CRITICAL)  # Launchers' words go into errors instead.
 
 
+class Ending(NamedTuple):
+    island: str | None  # None for the controller.
+    pid: int | None
+    who: str
+    how: str  # With its last words.
+
+
+class Started(NamedTuple):
+    island: str | None
+    who: str
+    launcher: Any  # Of one process, or of a batch job.
+
+
 class Launch:
     """A controller and its engines. One thread uses it; any thread may `kill` it."""
 
@@ -62,7 +76,8 @@ class Launch:
         self.folder = Path(tempfile.mkdtemp(prefix="hoplab-"))
         self._engine_file = self.folder / "engine.json"
         self._loop = IOLoop(make_current=False)
-        self._launchers: list[Any] = []  # One for each process, the controller's first.
+        self._started: list[Started] = []  # The controller first.
+        self._serial = count()
         self._lock = threading.Lock()
         self._killed = False
         self._sweeper = subprocess.Popen(
@@ -70,28 +85,54 @@ class Launch:
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
+            env=os.environ | _environment(),
             bufsize=0,
             start_new_session=True,  # Jupyter kills a kernel's whole process group.
         )
 
-    def start_controller(self) -> None:
-        self._start(LocalControllerLauncher(controller_args=CONTROLLER_ARGS, **self._settings()))
+    def start_controller(self, address: str, encrypted: bool) -> None:
+        arguments = [f"--ip={address}", f"--location={address}", *CONTROLLER_ARGS]
+        if encrypted:  # Messages stay signed as well, which ipyparallel would otherwise drop.
+            arguments.append("--IPController.enable_curve=True")
+            (self.folder / "ipcontroller_config.py").write_text(f"c.Session.key = b'{secrets.token_hex()}'")
+        launcher = LocalControllerLauncher(controller_args=arguments, **self._settings())
+        self._start(Started(None, "the controller", launcher))
 
-    def start_engines(self, count: int) -> None:
-        """Start more engines. They boot at once, and register after `admit_engines`."""
-        engines = LocalEngineSetLauncher(
-            engine_cmd=[sys.executable, "-m", "hoplab.cluster.boot"],
-            engine_args=[*ENGINE_ARGS, f"--file={self._engine_file}"],
-            engine_set_id=str(len(self._launchers)),
-            delay=0,
-            **self._settings(),
-        )
-        self._start(engines, count)
+    def start_engines(self, island: Island, ranks: int) -> None:
+        """Local engines boot at once, and register after `admit_engines`. The others must wait for that."""
+        serial = str(next(self._serial))
+        settings = dict(self._settings(), engine_args=ENGINE_ARGS, engine_set_id=serial)
+        variables: dict[str, str] = settings["environment"]
+        variables |= {identity.ISLAND: island.name, identity.PYTHON: identity.PYTHON_VERSION}
+        variables |= island.environment
+        of = f" of island {island.name}" if island.name else ""
+        if island.launcher == "local":
+            settings["engine_args"] = [*ENGINE_ARGS, f"--file={self._engine_file}"]
+            engines = LocalEngineSetLauncher(engine_cmd=launchers.engine_command(island), delay=0, **settings)
+            self._start(Started(island.name, f"an engine{of}", engines), ranks)
+            return
+        variables["IPP_CONNECTION_INFO"] = self._engine_file.read_text()
+        if island.launcher == "mpi":
+            self._start(Started(island.name, f"mpiexec{of}", launchers.mpi(island, **settings)), ranks)
+        elif island.launcher == "slurm":
+            self._start(
+                Started(island.name, f"the Slurm job{of}", launchers.slurm(island, **settings)), ranks
+            )
+        else:
+            indices = iter(range(ranks))
+            for host, share in island.shares():
+                settings["engine_set_id"] = serial = str(next(self._serial))
+                there = variables | {identity.HOST: host.rpartition("@")[2]}
+                order = {"indices": [*islice(indices, share)], "arguments": ENGINE_ARGS, "environment": there}
+                ticket = self.folder / f"ticket-{serial}.json"
+                ticket.write_text(json.dumps(order))
+                session = launchers.ssh(island, host, ticket, **settings)
+                self._start(Started(island.name, f"ssh to {host}{of}", session))
 
     def connection(self, kind: str) -> dict[str, Any] | None:
         """How a "client" or an "engine" reaches the controller, once that has written it down."""
         try:
-            return json.loads(Path(self._launchers[0].connection_files[kind]).read_text())
+            return json.loads(Path(self._started[0].launcher.connection_files[kind]).read_text())
         except (FileNotFoundError, ValueError):
             return None
 
@@ -108,23 +149,36 @@ class Launch:
         yield
         self._signal_heart_monitor(signal.SIGSTOP)
 
-    def process(self, pid: int) -> psutil.Process | None:
-        return next((each.process for each in self._launchers if each.pid == pid), None)
-
     @property
     def controller(self) -> psutil.Process:
-        return self._launchers[0].process
+        return self._started[0].launcher.process
 
-    def endings(self) -> dict[int, str]:
-        """For the id of each process that has ended: how it did, and its last words."""
+    def queued(self) -> list[str]:
+        """What each batch job that has not begun is waiting for."""
+        jobs = [each.launcher for each in self._started if isinstance(each.launcher, launchers.Slurm)]
+        for job in jobs:
+            job.look()
+        return [job.queued for job in jobs if job.queued]
+
+    def endings(self) -> list[Ending]:
         self._loop.run_sync(lambda: None)  # Launchers hear of an exit through their event loop.
-        return {each.pid: _ending(each) for each in self._launchers if each.stop_data}
+        return [
+            Ending(island, launcher.pid, who, _ending(launcher))
+            for island, who, launcher in self._started
+            if launcher.stop_data
+        ]
+
+    def end_island(self, name: str) -> None:
+        with self._lock:
+            _end([each.launcher for each in self._started if each.island == name])
+            self._started = [each for each in self._started if each.island != name]
 
     def kill(self) -> None:
         with self._lock:
             if not self._killed:
                 self._killed = True
-                sweeper.sweep([each.process for each in self._launchers], str(self.folder))
+                _end([each.launcher for each in self._started])
+                shutil.rmtree(self.folder, ignore_errors=True)
                 with self._sweeper:
                     self._sweeper.kill()
 
@@ -142,9 +196,9 @@ class Launch:
         environment = _environment() | {"IPYTHONDIR": folder}  # The user's start-up files stay out.
         return {"work_dir": folder, "profile_dir": folder, "environment": environment, "log": _SILENT}
 
-    def _start(self, launcher: Any, *args: int) -> None:
+    def _start(self, new: Started, *args: int) -> None:
         async def start() -> None:
-            launcher.start(*args)
+            new.launcher.start(*args)
 
         with self._lock:
             if self._killed:
@@ -152,14 +206,24 @@ class Launch:
             try:
                 self._loop.run_sync(start)
             except OSError as error:
-                raise ClusterError(f"could not start {launcher.name}: {error}") from error
+                raise ClusterError(f"could not start {new.who}: {error}") from error
             finally:
-                parts = getattr(launcher, "launchers", {"": launcher}).values()
-                for part in (part for part in parts if part.process is not None):
-                    self._launchers.append(part)
-                    with suppress(BrokenPipeError):
-                        assert self._sweeper.stdin is not None
-                        self._sweeper.stdin.write(b"%d\n" % part.pid)
+                for part in getattr(new.launcher, "launchers", {"": new.launcher}).values():
+                    if part.state != "before":
+                        self._started.append(new._replace(launcher=part))
+                        with suppress(BrokenPipeError):
+                            assert self._sweeper.stdin is not None
+                            self._sweeper.stdin.write(json.dumps(part.pid or _job(part)).encode() + b"\n")
+
+
+def _job(launcher: Any) -> tuple[list[str], str]:
+    return [*launcher.delete_command, launcher.job_id], launcher.output_file
+
+
+def _end(started: list[Any]) -> None:
+    sweeper.kill([launcher.process for launcher in started if launcher.process])
+    for job in (launcher for launcher in started if not launcher.process):
+        sweeper.cancel(*_job(job))
 
 
 def _environment() -> dict[str, str]:
@@ -194,7 +258,7 @@ def _is_library_frame(line: str) -> bool:
 def _ending(launcher: Any) -> str:
     code = launcher.stop_data["exit_code"]
     if code is None:
-        how = "ended"
+        how = f"ended as {state}" if (state := launcher.stop_data.get("state")) else "ended"
     elif code < 0:
         how = f"was killed by {signal.Signals(-code).name}"
     else:

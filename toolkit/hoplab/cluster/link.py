@@ -16,7 +16,11 @@ from multiprocessing.connection import Connection, answer_challenge, deliver_cha
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
+from hoplab.cluster.addresses import is_loopback
+
 PROOF_SECONDS = 30.0  # Then a silent stranger is dropped. An engine on a swamped machine needs a few.
+SILENCE_SECONDS = 12  # Then another host counts as lost. Its peers give up a little sooner, and say more.
+PROBE_SECONDS = 3
 
 
 class Command(Enum):
@@ -25,6 +29,7 @@ class Command(Enum):
     STATUS = auto()
     ABORT = auto()  # Answered with the status from just before.
     INTERRUPT = auto()  # For plain Python, which does not poll.
+    NOTE = auto()  # For the running function. Its body stands in the epoch's place.
 
 
 class News(Enum):
@@ -62,6 +67,12 @@ class Link:
         stream.setblocking(True)
         stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        self.address: str = stream.getsockname()[0]
+        if not is_loopback(self.address):
+            stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, PROBE_SECONDS)
+            stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, PROBE_SECONDS)
+            stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * SILENCE_SECONDS)
+        self.fate = "died"  # Of the other end, once it is gone.
         self._stream = stream
         self._connection = Connection(stream.dup().detach())
         self._sending = threading.Lock()
@@ -97,7 +108,10 @@ class Link:
         """The next item, or None once the other end is gone."""
         try:
             return self._connection.recv()
-        except (EOFError, OSError):
+        except (EOFError, ConnectionError):
+            return None
+        except OSError:
+            self.fate = "can no longer be reached"
             return None
 
     def hang_up(self) -> None:
@@ -119,6 +133,8 @@ class Switchboard:
         self.address = Address(host, self._listener.getsockname()[1], secrets.token_bytes(32))
         self.inbox: SimpleQueue[Message] = SimpleQueue()
         self.links: dict[int, Link] = {}
+        self.gone: set[int] = set()
+        self._changing = threading.Lock()
 
     def answer(self) -> None:
         """Take the connections that are waiting. Each proves itself on its own thread."""
@@ -126,6 +142,12 @@ class Switchboard:
             while True:
                 link = Link(self._listener.accept()[0])
                 threading.Thread(target=self._listen, args=(link,), name="hoplab-link", daemon=True).start()
+
+    def drop(self, rank: int) -> None:
+        """Hang up on a rank that is to be replaced. Its end is no news."""
+        with self._changing:
+            self.gone.discard(rank)
+            self.links.pop(rank).hang_up()
 
     def close(self) -> None:
         self._listener.close()
@@ -138,5 +160,8 @@ class Switchboard:
             self.links[rank] = link
             while (message := link.receive()) is not None:
                 self.inbox.put(message)
-            self.inbox.put(Message(News.GONE, rank))
+            with self._changing:
+                if self.links.get(rank) is link:
+                    self.gone.add(rank)
+                    self.inbox.put(Message(News.GONE, rank, body=link.fate))
         link.close()

@@ -3,15 +3,20 @@
 import threading
 import weakref
 from collections.abc import Callable
-from numbers import Integral, Real
+from itertools import groupby
+from numbers import Real
 from typing import Any
 
 import cloudpickle
 import psutil
 
+from hoplab.cluster.islands import check_ranks
 from hoplab.cluster.job import Job, Request
+from hoplab.cluster.layout import Layout
+from hoplab.cluster.link import Command
 from hoplab.cluster.steward import Steward
 from hoplab.errors import StoppedError, UsageError
+from hoplab.transports.places import Card
 
 ENGINE_BYTES = 100 * 2**20  # Less than any engine's own memory: what this refuses could never have run.
 
@@ -23,9 +28,10 @@ class Pool:
     `on_progress` gets a line on what is being waited for, and an empty one once the ranks are running.
     """
 
-    def __init__(self, planner: object) -> None:
+    def __init__(self, planner: object, layout: Layout | None = None) -> None:
+        self.layout = layout or Layout()
         self._planner = planner
-        self._steward = Steward(planner)
+        self._steward = Steward(planner, self.layout)
         self._finalizer = weakref.finalize(self, self._steward.close)
 
     @property
@@ -37,6 +43,22 @@ class Pool:
     @property
     def ranks(self) -> int:
         return len(self.pids)
+
+    @property
+    def cards(self) -> list[Card]:
+        """Where each rank is, and how it is reached."""
+        crew = self._steward.crew
+        return crew.cards if crew else []
+
+    def whereabouts(self, ranks: int) -> dict[str, str | None]:
+        """The columns that say where the first ranks are, in rank order: "a*2 b" is two on a, one on b."""
+
+        def runs(key: str) -> str | None:
+            names = [card[key] for card in self.cards[:ranks] if card[key]]
+            counted = [(name, len(list(run))) for name, run in groupby(names)]
+            return " ".join(name if n == 1 else f"{name}*{n}" for name, n in counted) or None
+
+        return {"hosts": runs("host"), "islands": runs("island")}
 
     def ensure(
         self,
@@ -70,23 +92,28 @@ class Pool:
         request = Request(target, cloudpickle.dumps((self._planner, args)), timeout, cells or {})
         return self._submit(Job(check_ranks(ranks), request, on_progress, on_frame), stop)
 
+    def tell(self, rank: int, note: object) -> None:
+        """Put a note in a rank's `node.notes`, from any thread. It may be lost, or outlast its call."""
+        crew = self._steward.crew
+        if crew and (link := crew.switchboard.links.get(rank)):
+            link.send((Command.NOTE, note))
+
     def close(self) -> None:
         self._finalizer()
 
     def _submit(self, job: Job, stop: threading.Event | None) -> Any:
         if stop and stop.is_set():
             raise StoppedError("stopped before any rank had begun.")
-        memory_bytes = psutil.virtual_memory().total
-        if job.ranks > self.ranks and job.ranks * ENGINE_BYTES > memory_bytes:
+        layout, memory_bytes = self.layout, psutil.virtual_memory().total
+        if not layout.grows and job.ranks > layout.ranks:
             raise UsageError(
-                f"{job.ranks} engines do not fit in this machine's {memory_bytes / 2**30:.0f} GiB of memory. "
+                f"this Lab has {layout.ranks} ranks and cannot grow to {job.ranks}. Start a larger one."
+            )
+        here = job.ranks if layout.grows else sum(x.ranks for x in layout.islands if not x.is_remote)
+        if here > self.ranks and layout.client is None and here * ENGINE_BYTES > memory_bytes:
+            raise UsageError(
+                f"{here} engines do not fit in this machine's {memory_bytes / 2**30:.0f} GiB of memory. "
                 'Use fewer ranks, or origin="simulated".'
             )
         self._steward.submit(job)
         return job.wait(stop)
-
-
-def check_ranks(ranks: Any) -> int:
-    if isinstance(ranks, bool) or not isinstance(ranks, Integral) or int(ranks) < 1:
-        raise UsageError(f"ranks must be a whole number, 1 or more, not {ranks!r}.")
-    return int(ranks)

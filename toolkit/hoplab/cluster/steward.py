@@ -8,17 +8,20 @@ from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
 from hoplab.cluster.job import Job
+from hoplab.cluster.layout import Layout
 from hoplab.cluster.link import Message, News
-from hoplab.errors import UsageError
+from hoplab.errors import ClusterError, UsageError
 
 if TYPE_CHECKING:
     from hoplab.cluster.crew import Crew
 
 CLOSE_SECONDS = 5.0  # For the thread to close its sockets. The processes are dead by then in any case.
+ATTEMPTS = 3  # A controller picks its ports before it binds them, so another may take one in between.
 
 
 class Steward:
-    def __init__(self, planner: object) -> None:
+    def __init__(self, planner: object, layout: Layout) -> None:
+        self._layout = layout
         self._planner = planner
         self._owner = os.getpid()
         self._jobs: SimpleQueue[Job | None] = SimpleQueue()
@@ -53,7 +56,7 @@ class Steward:
             crew = self.crew
         if self._thread.is_alive() and self._thread is not threading.current_thread():
             if crew:
-                crew.launch.kill()
+                crew.kill()
             self._thread.join(CLOSE_SECONDS)
 
     def _work(self) -> None:
@@ -84,24 +87,36 @@ class Steward:
         job.wake = partial(crew.switchboard.inbox.put, Message(News.WAKE, rank=0))
         if job.halted:
             job.finish(job.too_early())
-        elif Call(crew, job, job.request).run():
-            crew.forget_results()
-        else:
-            self._dismiss()
-            with suppress(UsageError):
-                self.submit(Job(job.ranks))
+            return
+        if unfit := Call(crew, job, job.request).run():
+            self._retire(crew, unfit)
+            if self._layout.client is None:
+                with suppress(UsageError):
+                    self.submit(Job(job.ranks))
+        crew.forget_results()
 
-    def _muster(self, ranks: int) -> "Crew":
-        from hoplab.cluster.crew import Crew
+    def _muster(self, ranks: int, attempts: int = ATTEMPTS) -> "Crew":
+        from hoplab.cluster.borrowed import BorrowedCrew
+        from hoplab.cluster.launched import LaunchedCrew
 
-        if self.crew and not self.crew.is_whole():
-            self._dismiss()
+        if self.crew and (unfit := self.crew.casualties()):
+            self._retire(self.crew, unfit)
         with self._lock:
             self.check_open()
-            crew = self.crew = self.crew or Crew(self._planner)
-        if len(crew.engines) < ranks:
-            crew.grow(ranks, self._report)
+            kind = LaunchedCrew if self._layout.client is None else BorrowedCrew
+            crew = self.crew = self.crew or kind(self._planner, self._layout)
+        try:
+            crew.fill(ranks, self._report)
+        except ClusterError as error:
+            if attempts == 1 or "Address already in use" not in str(error):
+                raise
+            self._dismiss()
+            return self._muster(ranks, attempts - 1)
         return crew
+
+    def _retire(self, crew: "Crew", ranks: list[int]) -> None:
+        if not crew.retire(ranks):
+            self._dismiss()
 
     def _report(self, progress: str) -> None:
         """Everyone in the queue is waiting for these engines, whoever asked first."""

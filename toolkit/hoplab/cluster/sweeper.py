@@ -1,47 +1,75 @@
-"""Ends a cluster's processes and removes its folder, even if their owner is killed.
+"""Ends a cluster's processes and jobs and removes its folder, even if their owner is killed.
 
-Run as a program, this reads process ids from its owner, one a line, and sweeps once the owner is gone.
+Run as a program, this reads what to end from its owner, one JSON value a line, and sweeps once the owner
+is gone. A number is a process; anything else is a batch job's `cancel` arguments.
 """
 
+import json
 import os
 import select
 import shutil
 import signal
+import subprocess
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
+from hoplab.native.isolation import mpi_files
+
 PARENT_CHECK_SECONDS = 2.0  # A fork of the owner keeps the pipe open, so its end alone is not enough.
 EXIT_SECONDS = 3.0  # For a killed process to give back its memory.
+CANCEL_SECONDS = 20.0  # Then the job is left to end by itself, as its engines do without their owner.
 
 
-def sweep(leaders: Iterable[psutil.Process], folder: str) -> None:
-    """Kill the process group of each leader, and remove the folder."""
-    killed = []
+def kill(leaders: Iterable[psutil.Process]) -> None:
+    """Kill each leader's process group, and its descendants, to which mpiexec gives groups of their own."""
+    killed: list[psutil.Process] = []
+    leftovers: set[Path] = set()
     for leader in leaders:
-        id_was_reused = not leader.is_running() and psutil.pid_exists(leader.pid)
-        if not id_was_reused:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(leader.pid, signal.SIGKILL)  # Compiled code heeds nothing gentler.
-                killed.append(leader)
+        if not leader.is_running() and psutil.pid_exists(leader.pid):
+            continue  # Its id was reused.
+        descendants = []
+        with suppress(psutil.Error):
+            descendants = leader.children(recursive=True)
+        leftovers.update(*(mpi_files(each.pid) for each in descendants))
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(leader.pid, signal.SIGKILL)  # Compiled code heeds nothing gentler.
+            killed.append(leader)
+        for descendant in descendants:
+            with suppress(psutil.Error):
+                descendant.kill()
     psutil.wait_procs(killed, timeout=EXIT_SECONDS)
-    shutil.rmtree(folder, ignore_errors=True)
+    for file in leftovers:
+        file.unlink(missing_ok=True)
+
+
+def cancel(command: list[str], log: str) -> None:
+    with suppress(OSError, subprocess.TimeoutExpired):
+        subprocess.run(command, capture_output=True, timeout=CANCEL_SECONDS)
+    Path(log).unlink(missing_ok=True)
 
 
 def outlive(owner: int, folder: str) -> None:
-    leaders = []
+    leaders, jobs = [], []
     with os.fdopen(sys.stdin.fileno(), "rb", buffering=0) as pipe:
         while True:
             if select.select([pipe], [], [], PARENT_CHECK_SECONDS)[0]:
                 if not (line := pipe.readline()):
                     break
+                if not isinstance(item := json.loads(line), int):
+                    jobs.append(item)
+                    continue
                 with suppress(psutil.NoSuchProcess):
-                    leaders.append(psutil.Process(int(line)))
+                    leaders.append(psutil.Process(item))
             elif os.getppid() != owner:
                 break
-    sweep(leaders, folder)
+    kill(leaders)
+    for job in jobs:
+        cancel(*job)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ _COUNTS = (
 )
 _DETAILS = (
     *("auto", "overlay", "rounds", "messages", "bytes_sent", *_COUNTS, "way"),
-    *("mood", "crossing_ns", "batches", "disturbed"),
+    *("mood", "crossing_ns", "batches", "disturbed", "hosts", "islands"),
 )
 COLUMNS = (*_LEADING, *_FOUND, *_FURTHER, *_DETAILS, "key")
 SAMPLE_COLUMNS = ("key", "round", "calls", "time_us", "crossing_ns", "disturbed", "used")

@@ -25,6 +25,7 @@ class Point:
     """`point["ranks"]` is a field's value, or None where it does not apply or is left to the run."""
 
     values: Mapping[str, Any]
+    lab: str = ""  # The signature of the Lab that measures it, unless that is a plain one.
 
     def __getitem__(self, field: str) -> Any:
         return self.values[field]
@@ -39,6 +40,8 @@ class Point:
         # Empty fields are left out, so that a key outlives the arrival of a field that does not concern it.
         facts = {field: str(value) for field, value in self.values.items() if value is not None}
         facts["machine"] = machine.fingerprint()
+        if self.lab:
+            facts["lab"] = self.lab
         if self["network"] is not None:
             facts["speeds"] = networks.resolve(self["network"]).fingerprint
         with suppress(UsageError):  # An impossible point still has a row, and so a key.

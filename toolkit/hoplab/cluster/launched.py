@@ -1,0 +1,155 @@
+"""A crew that the Lab starts itself, island by island."""
+
+from itertools import accumulate
+from typing import Any
+
+import ipyparallel
+import zmq
+
+from hoplab.cluster import addresses, agent
+from hoplab.cluster.crew import Crew, Engine, Recruit, Report, is_out, open_switchboard
+from hoplab.cluster.islands import Island
+from hoplab.cluster.launch import Launch
+from hoplab.cluster.layout import Layout
+from hoplab.errors import ClusterError
+from hoplab.native import cache
+from hoplab.transports.places import LOOPBACK
+
+Vacancy = tuple[Island, range]
+
+
+class Client(ipyparallel.Client):
+    def activate(self, *args: Any, **kwargs: Any) -> None:
+        """Leave the notebook's %px magics to the user's own clusters."""
+
+
+class LaunchedCrew(Crew):
+    def __init__(self, planner: object, layout: Layout) -> None:
+        super().__init__(planner, layout)
+        hosts = [host for island in layout.islands for host in island.hosts]
+        address = layout.address or (addresses.facing(hosts) if layout.spans_hosts else LOOPBACK)
+        self.switchboard = open_switchboard(address)
+        self.launch = Launch()
+        self._context = zmq.Context()
+        self._retired: set[str] = set()  # Islands.
+        self._known: set[int] = set()  # The ids of all engines so far: the controller keeps the dead, too.
+        self._killed = False
+
+    def fill(self, ranks: int, report: Report) -> None:
+        if not (vacancies := self._vacancies(ranks)):
+            return
+        wanted = sum(len(vacant) for _, vacant in vacancies)
+        total = max(len(self.engines), vacancies[-1][1].stop)
+        cold = not cache.is_built(agent.NODE_MODULE)
+        note = " (and compiling hoplab's core, which happens only once)" if cold else ""
+
+        def registered() -> list[int] | None:
+            ids = [] if self._client is None else [x for x in self._client.ids if x not in self._known]
+            waits = "".join(f"; {reason}" for reason in self.launch.queued())
+            report(f"Starting engines: {total - wanted + len(ids)} of {total} ready{waits or note}")
+            return ids if len(ids) >= wanted else None
+
+        registered()
+        self._start(vacancies)
+        with self.launch.heartbeats():
+            ids = self._await(registered)
+        self._known.update(ids)
+        self._enlist(
+            self._recruits(ids, vacancies), self._layout.spans_hosts or len(self._layout.islands) > 1
+        )
+        self._retired.clear()
+
+    def retire(self, ranks: list[int]) -> bool:
+        self._retired |= {self.engines[rank].card["island"] for rank in ranks}
+        if len(self._retired) == len(self._layout.islands) or is_out(self.controller):
+            return False
+        for name in self._retired:
+            self.launch.end_island(name)
+        for rank, card in enumerate(self.cards):
+            if card["island"] in self._retired and rank in self.switchboard.links:
+                self.switchboard.drop(rank)
+        return True
+
+    def remedy(self, lost: list[int]) -> str:
+        if lost and len(self._layout.islands) > 1:
+            return f"The engines of island {self.cards[lost[0]]['island']} are being replaced."
+        return "The engines are being replaced."
+
+    def obituary(self, engine: Engine | None) -> str | None:
+        island = engine.card["island"] if engine else None
+        local = {None, *(each.name for each in self._layout.islands if each.launcher == "local")}
+        for ending in self.launch.endings():
+            if ending.island == island and island not in local:
+                return f"{ending.who} {ending.how}"
+            if ending.island == island and (engine is None or ending.pid == engine.pid):
+                return f"it {ending.how}"
+        return None
+
+    def kill(self) -> None:
+        self._killed = True
+        self.launch.kill()
+
+    def close(self) -> None:
+        self.launch.close()
+        self.switchboard.close()
+        if self._client is not None:
+            self._client.close(linger=0)
+        self._context.destroy(linger=0)
+
+    def _vacancies(self, ranks: int) -> list[Vacancy]:
+        islands = self._layout.islands
+        if self._layout.grows:
+            return [(islands[0], range(len(self.engines), ranks))] if ranks > len(self.engines) else []
+        ends = accumulate(island.ranks for island in islands)
+        return [
+            (island, range(end - island.ranks, end))
+            for island, end in zip(islands, ends, strict=True)
+            if not self.engines or island.name in self._retired
+        ]
+
+    def _start(self, vacancies: list[Vacancy]) -> None:
+        if self._client is None:
+            self.launch.start_controller(self.switchboard.address.host, encrypted=self._layout.spans_hosts)
+            self.controller = self.launch.controller
+        for island, vacant in sorted(vacancies, key=lambda vacancy: vacancy[0].launcher != "local"):
+            if island.launcher != "local":
+                self._connect_client()
+            self.launch.start_engines(island, len(vacant))
+        self._connect_client()
+
+    def _connect_client(self) -> None:
+        if self._client is not None:
+            return
+        for_engines = self._await(lambda: self.launch.connection("engine"))  # Written last.
+        connection, folder = self.launch.connection("client"), str(self.launch.folder)
+        try:
+            self._client = Client(connection, ipython_dir=folder, context=self._context, timeout=30)
+        except OSError as error:
+            self._check_start()
+            raise ClusterError(f"the controller started, but does not answer: {error}") from error
+        self.launch.admit_engines(for_engines)
+
+    def _recruits(self, ids: list[int], vacancies: list[Vacancy]) -> dict[int, Recruit]:
+        """Ranks follow the islands' order, and inside each its launcher's."""
+        identities = self._gather([self.apply(each, agent.introduce) for each in ids])
+        arrivals = sorted(zip(ids, identities, strict=True), key=lambda arrival: arrival[1].position)
+        recruits = {}
+        for island, vacant in vacancies:
+            members = [arrival for arrival in arrivals if arrival[1].island == island.name]
+            if len(members) != len(vacant):
+                raise ClusterError(
+                    f"the launcher {island.launcher} started {len(members)} engines, not {len(vacant)}. "
+                    "Leave their number out of its options."
+                )
+            for index, (rank, member) in enumerate(zip(vacant, members, strict=True)):
+                recruits[rank] = Recruit(*member, island, island.launcher == "mpi", index < island.gateways)
+        return recruits
+
+    def _check_start(self) -> bool:
+        if self._killed:
+            raise ClusterError("the engines were shut down while they were starting.")
+        self.switchboard.answer()
+        queued = self.launch.queued()
+        for ending in self.launch.endings():
+            raise ClusterError(f"the Lab did not start: {ending.who} {ending.how}")
+        return bool(queued)
