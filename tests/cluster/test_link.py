@@ -33,7 +33,7 @@ def test_only_the_secret_opens_a_link_and_hanging_up_is_news(switchboard):
     with closing(Link.dial(switchboard.address, rank=1)) as link:
         link.send(Message(News.LEFT, 1, 5))
     assert switchboard.inbox.get(timeout=30) == Message(News.LEFT, 1, 5)
-    assert switchboard.inbox.get(timeout=30) == Message(News.GONE, 1)
+    assert switchboard.inbox.get(timeout=30) == Message(News.GONE, 1, body="died")
     assert list(switchboard.links) == [1]
 
 

@@ -101,7 +101,7 @@ class Launch:
     def start_engines(self, island: Island, ranks: int) -> None:
         """Local engines boot at once, and register after `admit_engines`. The others must wait for that."""
         serial = str(next(self._serial))
-        settings = dict(self._settings(), engine_args=ENGINE_ARGS, engine_set_id=serial)
+        settings: dict[str, Any] = dict(self._settings(), engine_args=ENGINE_ARGS, engine_set_id=serial)
         variables: dict[str, str] = settings["environment"]
         variables |= {identity.ISLAND: island.name, identity.PYTHON: identity.PYTHON_VERSION}
         variables |= island.environment
