@@ -26,6 +26,7 @@ __all__ = [
     "DeadlockError",
     "FileWarning",
     "HoplabError",
+    "Island",
     "KernelError",
     "Lab",
     "Placement",
@@ -63,6 +64,7 @@ _HOMES = {
     "ANY_TAG": "hoplab.apis.status",
     "Cost": "hoplab.schedule.cost",
     "FileWarning": "hoplab.formats.text",
+    "Island": "hoplab.cluster.islands",
     "Lab": "hoplab.lab",
     "Placement": "hoplab.topology.placement",
     "Results": "hoplab.study.results",
@@ -92,6 +94,7 @@ _HOMES = {
 if TYPE_CHECKING:
     from hoplab.algorithms.own import algorithm
     from hoplab.apis.status import ANY_SOURCE, ANY_TAG
+    from hoplab.cluster.islands import Island
     from hoplab.dashboard.apis.panel import compare_apis
     from hoplab.dashboard.report import report
     from hoplab.dashboard.topology.panel import explore
