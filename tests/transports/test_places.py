@@ -71,3 +71,12 @@ with node.call(1, 1):
     print([name for name in sys.modules if name.endswith((".sockets", ".frames", ".mpi", "mpi4py"))])
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=280) == "[]\n"
+
+
+def test_ranks_get_cores_only_on_machines_with_enough_for_them_and_their_relays():
+    def at(machine, island="a", **more):
+        return card(island, machine, **more) | {"machine": machine, "cpus": [4, 5]}
+
+    assert places.cores([at("x"), at("y"), at("x"), at("y"), at("y")], 5) == [4, None, 5, None, None]
+    assert places.cores([at("x"), at("x"), at("x", gateway=True)], 2) == [4, 5]
+    assert places.cores([at("x"), at("x", "b"), at("x", gateway=True)], 2) == [None, None]

@@ -147,6 +147,19 @@ def neighbourhoods(cards: list[Card]) -> list[int]:
     return numbers
 
 
+def cores(cards: list[Card], size: int) -> list[int | None]:
+    """A CPU for each rank of a call, or None on a machine that has too few. Relaying needs one as well."""
+    islands = {card["island"] for card in cards[:size]}
+    relaying = {card["machine"]: card for card in cards if card["gateway"] and card["island"] in islands}
+    taken: dict[str, list[int | None]] = {}
+    chosen = []
+    for card in [*cards[:size], *(relaying.values() if len(islands) > 1 else ())]:
+        used = taken.setdefault(card["machine"], [])
+        used.append(next((cpu for cpu in card["cpus"] if cpu not in used), None))
+        chosen.append(used[-1])
+    return [None if None in taken[cards[rank]["machine"]] else chosen[rank] for rank in range(size)]
+
+
 def _gateway_of(cards: list[Card], rank: int) -> list[int]:
     """Several gateways share their island's ranks out."""
     island = cards[rank]["island"]
