@@ -32,7 +32,7 @@ def flood(problem: Problem, random: np.random.Generator, give_up: Callable[[int]
         receives=problem.receives.astype(np.int32),
         sends_left=np.zeros(problem.ranks, np.int32),
         holders=np.ones(problem.blocks, np.int32),
-        order=np.zeros(problem.ranks, np.int32),
+        order=np.zeros(0, np.int32),
         block=np.zeros(problem.deliveries, np.int32),
         ends=np.zeros(2 * problem.deliveries, np.int32),
     )
@@ -42,8 +42,8 @@ def flood(problem: Problem, random: np.random.Generator, give_up: Callable[[int]
         if give_up(len(ends) - 1):
             return None
         state.sends_left[:] = problem.sends
-        state.order[:] = np.argsort(random.random(problem.ranks) - lacking / state.receives.clip(min=1))
-        ends.append(step(state, ends[-1]))
+        order = np.argsort(random.random(problem.ranks) - lacking / state.receives.clip(min=1))
+        ends.append(step(state._replace(order=order[lacking[order] > 0].astype(np.int32)), ends[-1]))
         lacking -= np.bincount(state.ends[2 * ends[-2] + 1 : 2 * ends[-1] : 2], minlength=problem.ranks)
     steps = np.repeat(np.arange(len(ends) - 1, dtype=np.int32), np.diff(ends))
     return problem.schedule(steps, state.block, np.arange(0, len(state.ends) + 1, 2), state.ends)

@@ -9,7 +9,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from hoplab.native.jit import inner, jit
 from hoplab.synthesis.core.dice import roll
 
-COMPARED = 24  # Blocks weighed for one message. More cost time on large networks and save no step.
+COMPARED = 12  # Blocks weighed for one message. More cost time on large networks and save no step.
 NONE = -1
 
 
@@ -24,7 +24,7 @@ class Flood(NamedTuple):
     receives: np.ndarray
     sends_left: np.ndarray
     holders: np.ndarray  # Of each block.
-    order: np.ndarray  # Ranks, in the order in which they choose.
+    order: np.ndarray  # The ranks that lack a block, in the order in which they choose.
     block: np.ndarray  # The messages so far, with their two ends in `ends`.
     ends: np.ndarray
 
@@ -32,20 +32,19 @@ class Flood(NamedTuple):
 @inner
 def _rarest(flood: Flood, source: int, target: int) -> int:
     words = flood.had.shape[1]
-    word, best, least, compared = roll(flood.dice, words), NONE, 1 << 62, 0
+    word, least, compared = roll(flood.dice, words), 1 << 62, 0
+    salt = roll(flood.dice, 1 << 31)  # Decides between equally rare blocks.
     for _ in range(words):
         word = word + 1 if word + 1 < words else 0
         offered = flood.had[source, word] & ~flood.has[target, word]
         while offered:
             block = word * 64 + trailing_zeros(offered)
             offered &= offered - 1
-            rarity = flood.holders[block] * 64 + roll(flood.dice, 64)
-            if rarity < least:
-                best, least = block, rarity
+            least = min(least, flood.holders[block] << 32 | block ^ salt)
             compared += 1
         if compared >= COMPARED:
             break
-    return best
+    return (least ^ salt) & 0xFFFFFFFF if compared else NONE
 
 
 @inner
