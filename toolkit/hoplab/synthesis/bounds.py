@@ -19,7 +19,7 @@ class Bound:
     reason: str
 
     def __str__(self) -> str:
-        return f"{self.steps} step{'s' * (self.steps != 1)} ({self.binds}: {self.reason})"
+        return f"{_some(self.steps, 'step')} ({self.binds}: {self.reason})"
 
 
 def strongest(bounds: list[Bound]) -> Bound:
@@ -48,15 +48,22 @@ def of_allreduce(outward: Problem, inward: Problem) -> list[Bound]:
     messages, at_once = 2 * outward.deliveries, int(min(outward.sends.sum(), outward.receives.sum()))
     found = [
         Bound(_ceil(messages, at_once), "ports", f"{messages:,} messages are needed, {at_once:,} a step"),
-        Bound(_ceil(blocks, ports), "ports", f"rank {rank} must exchange {blocks:,} blocks, {ports} a step"),
+        Bound(
+            _ceil(blocks, ports),
+            "ports",
+            f"rank {rank} must exchange {_some(blocks, 'block')}, {ports} a step",
+        ),
     ]
     for problem in (outward, inward):
         found.append(doubling(Problem("bcast", problem.fabric, True, problem.ports, rank)))
     if not outward.wormhole:
         far = int(outward.fabric.distances([rank], legs=True)[0, : outward.ranks].max())
-        found.append(Bound(far, "distance", f"a rank is {far} hops from rank {rank}"))
+        found.append(Bound(far, "distance", f"a rank is {_some(far, 'hop')} from rank {rank}"))
     width = int(cuts(outward.fabric, outward.root).width.min())
-    return [*found, Bound(_ceil(blocks, width), "cut", f"{blocks:,} blocks must cross {width} channels")]
+    return [
+        *found,
+        Bound(_ceil(blocks, width), "cut", f"{_some(blocks, 'block')} must cross {_some(width, 'channel')}"),
+    ]
 
 
 def _ports(problem: Problem, send: str, receive: str) -> Iterator[Bound]:
@@ -66,15 +73,19 @@ def _ports(problem: Problem, send: str, receive: str) -> Iterator[Bound]:
     elif not problem.copies:
         rank = problem.root if problem.rooted else int(problem.sends.argmin())
         ports = int(problem.sends[rank])
-        yield Bound(_ceil(each, ports), "ports", f"rank {rank} must {send} {each:,} blocks, {ports} a step")
+        yield Bound(
+            _ceil(each, ports), "ports", f"rank {rank} must {send} {_some(each, 'block')}, {ports} a step"
+        )
     others = np.flatnonzero((np.arange(problem.ranks) != problem.root) | (not problem.rooted))
     rank = int(others[problem.receives[others].argmin()])
     wanted, ports = problem.chunks if problem.rooted else each, int(problem.receives[rank])
     yield Bound(
-        _ceil(wanted, ports), "ports", f"rank {rank} must {receive} {wanted:,} blocks, {ports} a step"
+        _ceil(wanted, ports), "ports", f"rank {rank} must {receive} {_some(wanted, 'block')}, {ports} a step"
     )
     total, at_once = problem.deliveries, int(problem.sends.sum())
-    yield Bound(_ceil(total, at_once), "ports", f"all ranks must {send} {total:,} blocks, {at_once:,} a step")
+    yield Bound(
+        _ceil(total, at_once), "ports", f"all ranks must {send} {_some(total, 'block')}, {at_once:,} a step"
+    )
 
 
 def doubling(problem: Problem) -> Bound:
@@ -94,13 +105,15 @@ def _distance(problem: Problem) -> Iterator[Bound]:
     fabric, ranks, chunks = problem.fabric, problem.ranks, problem.chunks
     if not problem.copies:
         hops, channels = int(problem.hops[:, :ranks].sum()) * chunks, int(fabric.width.sum())
-        yield Bound(_ceil(hops, channels), "distance", f"{hops:,} hops must share {channels:,} channels")
+        yield Bound(
+            _ceil(hops, channels), "distance", f"{_some(hops, 'hop')} must share {_some(channels, 'channel')}"
+        )
     if problem.wormhole:
         return
     if problem.operation == "bcast":
         far = int(fabric.distances([problem.root], legs=True)[0, :ranks].max())
         steps = _ceil(chunks, int(problem.sends[problem.root])) - 1 + far
-        yield Bound(steps, "distance", f"a rank is {far} hops from rank {problem.root}")
+        yield Bound(steps, "distance", f"a rank is {_some(far, 'hop')} from rank {problem.root}")
     if not problem.copies:
         senders = (
             [problem.root] if problem.rooted else np.argsort(problem.sends, kind="stable")[:SAMPLED_RANKS]
@@ -116,7 +129,7 @@ def _distance(problem: Problem) -> Iterator[Bound]:
             int(fabric.distances(np.arange(ranks), legs=True)[:, :ranks].sum()),
             problem.sends.sum(),
         )
-        reason = f"{legs * chunks:,} hops must share {at_once:,} ports"
+        reason = f"{legs * chunks:,} hops must share {_some(at_once, 'port')}"
         yield Bound(_ceil(legs * chunks, int(at_once)), "distance", reason)
 
 
@@ -126,7 +139,7 @@ def _far_blocks(problem: Problem, legs: np.ndarray, who: np.ndarray, ports: np.n
     blocks = np.arange(1, problem.ranks) * problem.chunks
     steps = far - 1 - (-blocks // ports[who, None])
     row, column = np.unravel_index(steps.argmax(), steps.shape)
-    reason = f"{blocks[column]:,} of rank {who[row]}'s blocks travel {far[row, column]} hops or more"
+    reason = f"{blocks[column]:,} of rank {who[row]}'s blocks travel {_some(far[row, column], 'hop')} or more"
     return Bound(int(steps[row, column]), "distance", f"{reason}, {ports[who[row]]} a step")
 
 
@@ -146,9 +159,15 @@ def _cut(problem: Problem, leave: str) -> Bound:
     )
     blocks, width = int(crossing[best]), int(found.width[best])
     return Bound(
-        _ceil(blocks, width), "cut", f"{blocks:,} blocks must {leave} ranks {named} by {width} channels"
+        _ceil(blocks, width),
+        "cut",
+        f"{_some(blocks, 'block')} must {leave} rank{'s' * (len(members) > 1)} {named} by {_some(width, 'channel')}",
     )
 
 
 def _ceil(amount: int, rate: int) -> int:
     return -(-amount // max(rate, 1))
+
+
+def _some(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * int(count != 1)}"
