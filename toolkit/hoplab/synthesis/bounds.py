@@ -139,7 +139,9 @@ def _far_blocks(problem: Problem, legs: np.ndarray, who: np.ndarray, ports: np.n
     blocks = np.arange(1, problem.ranks) * problem.chunks
     steps = far - 1 - (-blocks // ports[who, None])
     row, column = np.unravel_index(steps.argmax(), steps.shape)
-    reason = f"{blocks[column]:,} of rank {who[row]}'s blocks travel {_some(far[row, column], 'hop')} or more"
+    reason = (
+        f"{blocks[column]:,} of rank {who[row]}'s blocks travel {_some(int(far[row, column]), 'hop')} or more"
+    )
     return Bound(int(steps[row, column]), "distance", f"{reason}, {ports[who[row]]} a step")
 
 
@@ -157,11 +159,12 @@ def _cut(problem: Problem, leave: str) -> Bound:
     named = ", ".join(map(str, members[:NAMED])) + f" and {len(members) - NAMED} more" * (
         len(members) > NAMED
     )
+    ranks = f"rank{'s' * (len(members) > 1)} {named}"
     blocks, width = int(crossing[best]), int(found.width[best])
     return Bound(
         _ceil(blocks, width),
         "cut",
-        f"{_some(blocks, 'block')} must {leave} rank{'s' * (len(members) > 1)} {named} by {_some(width, 'channel')}",
+        f"{_some(blocks, 'block')} must {leave} {ranks} by {_some(width, 'channel')}",
     )
 
 

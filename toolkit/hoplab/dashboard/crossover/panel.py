@@ -50,7 +50,7 @@ class Panel:
         self.step = IntSlider(1, min=1, max=1, description="step", readout=False)
         self.step.observe(lambda change: self._show_step(), "value")
 
-        self.table.layout = Layout(flex="1 1 380px", min_width="0")
+        self.table.layout = Layout(flex="1 1 600px", min_width="0")
         opened = VBox([self.caption, self._viewer_bridge, self.step], layout=Layout(flex=f"0 0 {WIDTH}px"))
         rows = [
             [self.operations, self.ports, self.status],
