@@ -201,7 +201,7 @@ def lines(program: Program, reduce_byte_ns: float = 0.0, copy_byte_ns: float = 0
         warnings.warn(lost, FileWarning, stacklevel=2)
     unit_ns = {Op.REDUCE: reduce_byte_ns, Op.COPY: copy_byte_ns, Op.COMPUTE: 1}
     kinds, peers, tags, amounts, need_start, needs = (
-        memoryview(np.ascontiguousarray(column))  # Its items are Python's own integers, which print quickly.
+        np.ascontiguousarray(column).data  # Its items are Python's own integers, which print quickly.
         for column in (
             program.kind,
             program.peer,

@@ -1,5 +1,7 @@
 """The network, with its channels coloured by load."""
 
+from typing import Any
+
 import numpy as np
 from bokeh.models import ColumnDataSource, DataRange1d, HoverTool
 from bokeh.palettes import interp_palette
@@ -28,8 +30,9 @@ class Network:
         self.sketch = sketch = Sketch(simulation.setting.topology, self.load)
         self.utilisation = self.load.busy_us / (simulation.time_us or 1)
         names, strokes = self._names(), sketch.strokes()
-        self._width = float(np.clip(60 / np.sqrt(1 + len(strokes)), 1, 3.5))
-        self.lines = ColumnDataSource(
+        self._width = float(np.clip(60 / np.sqrt(1 + len(strokes)), 1.8, 3.5))
+        self._idle_width = min(1.0, 6 * len(names) / (1 + len(strokes)))  # Or a dense graph is a grey disc.
+        self.lines: Any = ColumnDataSource(
             {
                 "xs": [stroke.real.round(4).tolist() for stroke in strokes],
                 "ys": [stroke.imag.round(4).tolist() for stroke in strokes],
@@ -39,7 +42,7 @@ class Network:
                 "busy": sketch.greatest(self.load, self.utilisation).astype(np.float32),
             }
         )
-        self.dots = ColumnDataSource(
+        self.dots: Any = ColumnDataSource(
             {
                 "x": sketch.places.real,
                 "y": sketch.places.imag,
@@ -70,7 +73,7 @@ class Network:
         used = messages > 0
         self.lines.data.update(
             heat=np.where(used, heat, -1).astype(np.float32),
-            width=np.where(used, self._width * (1 + 0.6 * heat), 1).astype(np.float32),
+            width=np.where(used, self._width * (1 + 0.6 * heat), self._idle_width).astype(np.float32),
             messages=messages.astype(np.int32),
         )
         self.dots.data.update(active=active)
@@ -110,7 +113,7 @@ class Network:
             * HEIGHT
             / max(np.ptp(places.imag), np.ptp(places.real) / 1.3, 1e-9)
         )
-        size = float(np.clip(0.5 * room, 4, 20))
+        size = float(np.clip(0.5 * room - 3, 3, 20))
         labelled = size >= 17 and len(places) <= MOST_LABELS
         dots = root.scatter(
             "x", "y", source=self.dots, marker="marker", size=size, line_color=None,

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pandas as pd
-from bokeh.models import BoxAnnotation, ColumnDataSource, HoverTool, LinearColorMapper, Range1d
+from bokeh.models import BasicTicker, ColumnDataSource, HoverTool, Image, LinearColorMapper, Range1d
+from bokeh.models.annotations.geometry import BoxAnnotation
 
 from hoplab.dashboard.topology.network import HEIGHT
 from hoplab.plots.theme import RULE_COLOUR, themed_figure
@@ -25,13 +26,13 @@ class Timeline:
         self._end = simulation.time_us / self._unit_us or 1
         self.root = root = themed_figure(
             height=HEIGHT,
-            x_range=Range1d(0, self._end * 1.01),
-            y_range=Range1d(ranks - 0.5, -0.5),
+            x_range=Range1d(start=0, end=self._end * 1.01),
+            y_range=Range1d(start=ranks - 0.5, end=-0.5),
             x_axis_label=f"simulated time ({unit})",
             y_axis_label="rank",
         )
         root.grid.visible = False
-        root.yaxis.ticker.min_interval = 1
+        root.yaxis.ticker = BasicTicker(min_interval=1)
         table = table[table.end_us > table.start_us]
         self.merged = len(table) > MOST_BARS or ranks > MOST_ROWS
         parts = (table.kind == "recv", table.kind == "send", ~table.kind.isin(["send", "recv"]))
@@ -73,17 +74,11 @@ class Timeline:
     def _picture(self, table: pd.DataFrame, ranks: int, colour: str) -> None:
         shares = coverage(table, ranks, self._end * self._unit_us).clip(max=1).astype(np.float32)
         # The square root keeps a few busy ranks among thousands in sight.
-        fading = LinearColorMapper([f"{colour}{alpha:02x}" for alpha in range(0, 220, 4)], low=0, high=1)
-        self.root.image(
-            [np.sqrt(shares)],
-            x=0,
-            y=-0.5,
-            dw=self._end,
-            dh=ranks,
-            color_mapper=fading,
-            origin="top_left",
-            anchor="top_left",
+        fading = LinearColorMapper(
+            palette=[f"{colour}{alpha:02x}" for alpha in range(0, 220, 4)], low=0, high=1
         )
+        image = Image(image="shares", x=0, y=-0.5, dw=self._end, dh=ranks, color_mapper=fading)
+        self.root.add_glyph(ColumnDataSource({"shares": [np.sqrt(shares)]}), image)
 
     def _path(self, path: pd.DataFrame) -> None:
         if not len(path):

@@ -96,7 +96,7 @@ class Layout:
     def records(self, name: str) -> np.ndarray:
         """An array of structs, as one whose fields have names."""
         kind = _class_of(name)
-        fields = {key: (np.dtype(field.storage.c_type), field.offset) for key, field in kind.FIELDS.items()}
+        fields: Any = {key: (field.storage.c_type, field.offset) for key, field in kind.FIELDS.items()}
         return self.arrays[name].view(np.dtype(fields))[:, 0]
 
     def _lengths(self, record: bool) -> dict[str, int]:
