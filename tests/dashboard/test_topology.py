@@ -83,8 +83,8 @@ def test_the_comparison_marks_what_is_not_beaten_on_both_time_and_cost():
     assert len(times) == len(found)
     assert times["ring"] == simulate("alltoall", "ring:16", algorithm="pairwise").time_us > times["full"]
     best = {entry.topology.name for entry in comparison.unbeaten(found)}
-    assert "star" in best
-    assert not best & {"full", "line"}
+    assert {"star", "fattree:arity=4,levels=2"} <= best
+    assert not best & {"full", "hypercube"}
 
 
 def test_the_panel_follows_a_run_and_explains_an_impossible_choice():
