@@ -6,6 +6,7 @@ from dataclasses import astuple
 from itertools import product
 from math import log2
 
+import numpy as np
 import pytest
 
 from hoplab.algorithms import registry
@@ -142,3 +143,14 @@ LG, F = log2(P), (P - 1) / P
 )
 def test_formula_is_the_textbook_one(operation, name, size_bytes, published):
     assert astuple(registry.cost(operation, name, P, size_bytes)) == published
+
+
+@pytest.mark.parametrize(
+    ("operation", "crossings"), [("bcast", 3), ("reduce", 3), ("barrier", 6), ("allreduce", 6)]
+)
+def test_a_hierarchy_crosses_between_islands_as_seldom_as_it_can(operation, crossings):
+    island = np.repeat(range(4), (2, 1, 3, 2))
+    for root in range(8):
+        schedule = registry.build(operation, "hierarchical:2+1+3+2", 8, root)
+        verify(schedule)
+        assert (island[schedule.source] != island[schedule.target]).sum() == crossings

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hoplab.algorithms import trees
+from hoplab.algorithms import nodes, trees
 from hoplab.algorithms.formula import lg
 from hoplab.algorithms.patterns import Fold, butterfly, folds, power_within
 from hoplab.algorithms.registry import Cost, algorithm
@@ -43,3 +43,12 @@ def recursive_doubling(plan: Builder) -> None:
         plan.step().send(rank, rank[partner])
     if len(resting):
         plan.step().send(resting - 1, resting)
+
+
+@algorithm("barrier", cost=lambda p, m, radix: Cost(rounds=2 * nodes.spread_rounds(p, radix)))
+def hierarchical(plan: Builder, radix: int = 4) -> None:
+    """All report to their leaders, who meet along a binomial tree and then release them."""
+    levels = nodes.spread(plan, radix)
+    for parent, child, _ in reversed(levels):
+        plan.step().send(child, parent)
+    trees.down(plan, levels)

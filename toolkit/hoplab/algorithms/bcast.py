@@ -1,6 +1,6 @@
 """Broadcasts: every rank gets the root's vector."""
 
-from hoplab.algorithms import trees
+from hoplab.algorithms import nodes, trees
 from hoplab.algorithms.formula import lg
 from hoplab.algorithms.patterns import binomial_scatter
 from hoplab.algorithms.registry import Cost, algorithm
@@ -60,3 +60,9 @@ def scatter_allgather(plan: Builder) -> None:
     right = (rank + 1) % p
     for step in range(p - 1):
         plan.step().send(rank, right, block=(rank - step) % p, where=right != plan.root)
+
+
+@algorithm("bcast", cost=lambda p, m, radix: Cost(r := nodes.spread_rounds(p, radix), r * m))
+def hierarchical(plan: Builder, radix: int = 4) -> None:
+    """Down a binomial tree of the nodes' leaders, each of which then serves its own node."""
+    trees.down(plan, nodes.spread(plan, radix))

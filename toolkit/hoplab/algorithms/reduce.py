@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hoplab.algorithms import trees
+from hoplab.algorithms import nodes, trees
 from hoplab.algorithms.formula import lg
 from hoplab.algorithms.patterns import (
     butterfly,
@@ -90,3 +90,9 @@ def direct_sliced(plan: Builder) -> None:
     plan.split(plan.size)
     direct_reduce_scatter(plan)
     plan.step().send(plan.ranks, plan.root, block=plan.ranks, direct=True)
+
+
+@algorithm("reduce", cost=lambda p, m, radix: Cost(r := nodes.spread_rounds(p, radix), r * m, r * m))
+def hierarchical(plan: Builder, radix: int = 4) -> None:
+    """Each leader combines its own node's vectors, and the leaders reduce up a binomial tree."""
+    trees.up(plan, nodes.spread(plan, radix))
