@@ -20,6 +20,9 @@ def command(
         Path | None, typer.Option(metavar="FILE", help="Store each point in FILE, and skip those it has.")
     ] = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a report, as one page.")] = None,
+    islands: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Start the engines as this TOML file describes.")
+    ] = None,
     **options: list[str] | None,
 ) -> None:
     """Run a study and print its table.
@@ -40,7 +43,7 @@ def command(
     from hoplab.cli import tables
     from hoplab.lab import Lab
 
-    lab = Lab()
+    lab = Lab(islands=islands)
     try:
         run = lab.start(study, save=save)
         try:

@@ -104,6 +104,7 @@ class Measurer:
             rate_per_s=1e6 / summary["time_us"] if OPERATIONS[point["operation"]].rated else None,
             dtype=samples.dtype if point["reduction"] else None,
             batches=int(used.sum()),
+            **self._pool.whereabouts(point["ranks"]),
             overlay=_is_overlay(point),
             verified=samples.verified,
             oversubscribed=samples.oversubscribed,

@@ -64,7 +64,10 @@ class Run:
         self.study = study
         self.resumed = 0
         self._journal = Journal(save) if isinstance(save, str | PathLike) else save
-        self._points = study.points(ranks)
+        self._points = [
+            replace(point, lab=pool.layout.signature) if point["origin"] == "measured" else point
+            for point in study.points(ranks)
+        ]
         self.state: State = "running"
         self.error: BaseException | None = None
         self.progress = Progress("Starting", 0, len(self._points))
