@@ -8,18 +8,19 @@ import pandas as pd
 
 from hoplab.errors import UsageError
 from hoplab.formats.text import FilePath
-from hoplab.kernels.cases import MOOD_RATIO
 from hoplab.study.fields import AUTO, FIELDS
 from hoplab.study.opening import open_any
 from hoplab.study.results import Results
-from hoplab.study.statistics import ENOUGH, FAR_FROM_NS, median_interval
+from hoplab.study.statistics import ENOUGH, median_interval
 
 Comparable = Results | pd.DataFrame | FilePath
 
 SAME, SLOWER, FASTER = "no detectable difference", "b is slower", "b is faster"
 MOODS_DIFFER = "no detectable difference: the machine was in different moods"
 # A run's own interval knows nothing of what changes between runs: where buffers lie, and the clock speed.
-LEAST_SCATTER = 0.05  # The standard deviation of the log of the ratio of two runs, on a quiet machine.
+LEAST_SCATTER = 0.07  # The deviation of the log of two runs' ratio, as measured on a quiet virtual machine.
+# Near cores have moods of their own: crossings of 36 and 44 ns came with times up to three times apart.
+ONE_MOOD_WITHIN = 1.15
 Z_95 = 1.96
 MAD_TO_DEVIATION = 1.4826
 MOST_PAIRS = 1_000_000
@@ -123,9 +124,7 @@ def _paired(left: pd.DataFrame, right: pd.DataFrame, shared: list[str]) -> pd.Da
 def _match_moods(pairs: pd.DataFrame, samples: dict[str, pd.DataFrame | None]) -> np.ndarray:
     """Which pairs are of one mood. Where the rows are not, batches that they left out may still be."""
     crossing_a, crossing_b = (pairs[f"crossing_ns_{side}"].to_numpy(float) for side in "ab")
-    other_mood = (crossing_a < FAR_FROM_NS) != (crossing_b < FAR_FROM_NS)
-    far_apart = np.maximum(crossing_a / crossing_b, crossing_b / crossing_a) > sqrt(MOOD_RATIO)
-    comparable = ~(other_mood & far_apart)
+    comparable = ~(np.maximum(crossing_a / crossing_b, crossing_b / crossing_a) > ONE_MOOD_WITHIN)
     for index in np.flatnonzero(~comparable):
         for side, mood_ns in (("b", crossing_a[index]), ("a", crossing_b[index])):
             times = _times_in_mood(samples[side], pairs.iloc[index], side, mood_ns)
@@ -145,7 +144,7 @@ def _times_in_mood(samples: pd.DataFrame | None, pair: pd.Series, side: str, moo
     for name in ("key", "source", "run"):
         if name in samples and pd.notna(value := pair[f"{name}_{side}"]):
             samples = samples[samples[name] == value]
-    near = samples["crossing_ns"].between(mood_ns / sqrt(MOOD_RATIO), mood_ns * sqrt(MOOD_RATIO))
+    near = samples["crossing_ns"].between(mood_ns / ONE_MOOD_WITHIN, mood_ns * ONE_MOOD_WITHIN)
     return samples.loc[near & ~samples["disturbed"], "time_us"].to_numpy()
 
 
