@@ -4,7 +4,6 @@ import json
 import tomllib
 from collections.abc import Mapping
 from functools import cache
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -80,7 +79,7 @@ def _converted(
         if key not in keys:
             raise unknown_name("figure", key, keys, where=name)
         attribute, factor = keys[key]
-        if not (isinstance(figure, Real) and 0 <= float(min(figure, 2**63)) < 2**62):  # type: ignore[type-var]
+        if not (isinstance(figure, int | float) and 0 <= figure < 2**62):
             raise UsageError(f"{name} gives {key} as {figure!r:.40}. Give a number from 0 up.")
         converted[attribute] = type(factor)(figure * factor)
     return converted

@@ -51,16 +51,18 @@ def decide(rows: pd.DataFrame, one_for_all_sizes: Collection[str] = ()) -> list[
     """A choice wherever rivals were timed, changing as seldom along the sizes as the noise allows."""
     choices = []
     for (operation, _), curve in rows.groupby(["operation", "ranks"]):
-        parts = [curve] if operation in one_for_all_sizes else [part for _, part in curve.groupby("size_bytes")]
+        parts = (
+            [curve] if operation in one_for_all_sizes else [part for _, part in curve.groupby("size_bytes")]
+        )
         contests = [found for part in parts if (found := _contest(part))]
         if not contests:
             continue
         sizes = [contest.size_bytes for contest in contests]
         middles = [isqrt(low * high) for low, high in pairwise(sizes)]
         starts = [0 if sizes[0] <= TINY_BYTES else sizes[0], *(middle + 1 for middle in middles)]
-        where = str(curve["operation"].iloc[0]), int(curve["ranks"].iloc[0])
+        ranks = int(curve["ranks"].iloc[0])
         spans = zip(sizes, _steadiest(contests), starts, [*middles, sizes[-1]], strict=True)
-        choices += [Choice(*where, *span) for span in spans]
+        choices += [Choice(str(operation), ranks, *span) for span in spans]
     return choices
 
 
@@ -107,7 +109,12 @@ def _steadiest(contests: list[_Contest]) -> list[str]:
     for contest in contests:
         paths = [
             min(
-                (changes + (path[-1:] != [name]), novel + (name != contest.untuned), loss + log(ratio), [*path, name])
+                (
+                    changes + (path[-1:] != [name]),
+                    novel + (name != contest.untuned),
+                    loss + log(ratio),
+                    [*path, name],
+                )
                 for changes, novel, loss, path in paths
             )
             for name, ratio in contest.good.items()

@@ -199,7 +199,7 @@ def recording(station: Station, mapped: bool) -> Iterator[list[np.ndarray]]:
 
     `mapped`: the API needs its peers' memory, and so keeps it.
     """
-    endpoint, found = station.endpoint, []
+    endpoint, found = station.endpoint, list[np.ndarray]()
     events, taps, looks = np.zeros(MOST_EVENTS + 1, EVENT), Tap.allocate(endpoint.size), Look.allocate(LOOKS)
     protocols, clock_ns = Protocol.allocate(PROTOCOLS), median(clock_cost_ns() for _ in range(201))
     it = Recorder.allocate(poll=pointer_to(poll), endpoint=endpoint, transports=endpoint.transports)
