@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import subprocess
 import sys
 import sysconfig
 import threading
@@ -130,6 +131,13 @@ def test_the_inner_host_is_reached_only_through_its_gateway(world):
     assert found == [(list(range(6)), rank >= 4) for rank in range(6)]
 
 
+def test_a_study_runs_across_the_islands_and_on_the_first_ones_library(world):
+    across = world.run(hl.Study(operation="allreduce", size="1KiB"), progress=False).table.iloc[0]
+    assert (across["verified"], across["transport"]) == (True, "hybrid")
+    assert (across["hosts"], across["islands"]) == ("near*4 gate inner", "mpich*2 openmpi*2 far*2")
+    assert world.call(total, ranks=2, transport="mpi") == [{3.0}] * 2
+
+
 def test_across_hosts_ipyparallel_is_encrypted_and_no_key_is_on_a_command_line(world):
     crew = world._pool._steward.crew
     key = crew.launch.connection("engine")["curve_serverkey"]
@@ -209,6 +217,16 @@ def test_a_queued_job_says_why_and_is_cancelled_with_its_lab(slurm):
         lab._pool.ensure(1, stop=stop, on_progress=lambda line: "queue (JobHeld" in line and stop.set())
     lab.close()
     assert "hoplab" not in run(tool("squeue"), "--states=pending")
+
+
+def test_a_queued_job_is_cancelled_when_its_owner_is_killed(slurm):
+    script = f"import hoplab; hoplab.Lab(1, launcher='slurm', options='--hold', address='{HEAD}').call(print)"
+    with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE, text=True) as owner:
+        try:
+            assert any("in Slurm's queue" in line for line in owner.stderr)
+        finally:
+            owner.kill()
+    until(lambda: "hoplab" not in run(tool("squeue"), "--states=pending"), "the job to be cancelled")
 
 
 def refusal(**settings):
