@@ -144,7 +144,7 @@ def test_one_rank_compiles_and_the_others_load(lab):
     def compilations(comm):
         from hoplab.kernels import user_run
 
-        code, linker = user_run._unpack_kernel(shipped)
+        code, _, linker = user_run._unpack_kernel(shipped)
         return sum(linker.link(code[0]).stats.cache_misses.values())
 
     never_seen = int(np.random.default_rng().integers(2**62))

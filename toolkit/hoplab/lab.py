@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from threading import Event
 from typing import TYPE_CHECKING, Any, Self
@@ -128,6 +128,25 @@ class Lab:
         _check_transport(transport)
         with _status_line() as show:
             return self._pairs(transport, show, None)
+
+    def multithreading(
+        self,
+        threads: int | Iterable[int] = (1, 2, 4, 8, 16, 32, 64, 128, 256),
+        in_flight: int | Iterable[int] = (1, 64),
+        polling: str | Iterable[str] = ("turns", "dispatcher"),
+        compute_us: float | Iterable[float] = 0,
+        transport: str | None = None,
+    ) -> "DataFrame":
+        """The latency, message rate and fairness of `pcor`'s threads on ranks 0 and 1: a row a combination.
+
+        With `compute_us`, threads compute between messages, and `hidden` tells how much waiting that hides.
+        """
+        from hoplab.study.multithreading import list_cases, measure_threads
+
+        _check_transport(transport)
+        cases = list_cases(threads, in_flight, polling, compute_us)
+        with _status_line() as show:
+            return measure_threads(self._pool, cases, transport, show)
 
     def _pairs(self, transport: str | None, show: Callable[[str], None], stop: Event | None) -> "DataFrame":
         from hoplab.study.pairs import measure_pairs

@@ -47,6 +47,7 @@ APIS = {
         _mapped("smi", "SMI: shared regions, with locks, barriers and scheduled loops"),
         _mapped("yasmin", "YASMIN: groups that share segments and synchronisation objects"),
         _ours("treadmarks", "TreadMarks: shared pages, kept consistent by messages at locks and barriers"),
+        _ours("pcor", "pCoR: threads on any engine, each with a port of its own"),
         Api(
             "mpi", "the installed MPI, called from compiled code", "hoplab.apis.mpi", ("mpi",), baseline=True
         ),

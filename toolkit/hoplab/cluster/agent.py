@@ -9,15 +9,16 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import cloudpickle
 
 from hoplab.cluster import addresses
+from hoplab.cluster.growth import Enlistment
 from hoplab.cluster.identity import Identity, identify
 from hoplab.cluster.link import Address, Command, Link, Message, News
 from hoplab.cluster.output import LineForwarder
@@ -59,6 +60,9 @@ class Agent:
         self._borrowed = posting.borrowed
         self.node.publish = self._publish
         self.node.announce = self._announce
+        self.node.enlist = self._enlist
+        self._enlisting = threading.Lock()
+        self._enlisted: SimpleQueue[Any] = SimpleQueue()
         self.node.notes = SimpleQueue()
         self._rank = rank
         self._epoch = self._aborted_epoch = 0
@@ -109,6 +113,20 @@ class Agent:
     def _publish(self, frame: object) -> None:
         self._tell(News.FRAME, cloudpickle.dumps(frame))
 
+    def _enlist(self, engines: int, target: str, *args: object) -> list[dict[str, Any]]:
+        """Have more engines run `target` in this call. Returns the cards of all ranks, theirs last."""
+        endpoint = self.node.station.endpoint
+        with self._enlisting:
+            self._tell(News.ENLIST, Enlistment(engines, target, cloudpickle.dumps((self.node.planner, args))))
+            while endpoint.aborted < self._epoch:
+                with suppress(Empty):
+                    epoch, answer = self._enlisted.get(timeout=SECOND_LOOK_SECONDS)
+                    if epoch == self._epoch and isinstance(answer, Exception):
+                        raise answer
+                    if epoch == self._epoch:
+                        return answer
+        raise StoppedError("the call was stopped.")
+
     def _announce(self, activity: Activity) -> None:
         """Say what this rank turns to. An aborted call begins no more preparations, since they never poll."""
         self._activity = activity
@@ -132,6 +150,9 @@ class Agent:
             command, epoch = order
             if command is Command.NOTE:
                 self.node.notes.put(epoch)
+                continue
+            if command is Command.ENLISTED:
+                self._enlisted.put(epoch)
                 continue
             if command is Command.INTERRUPT:
                 self._finish_lines()

@@ -7,15 +7,17 @@ from contextlib import suppress
 from functools import partial
 from math import inf
 from queue import Empty
+from typing import Any
 
 import psutil
 
 from hoplab.cluster import agent, verdict
 from hoplab.cluster.crew import OUT_OF_ACTION, Crew, state_of
+from hoplab.cluster.growth import Enlistment
 from hoplab.cluster.job import Job, Request
 from hoplab.cluster.launch import START_SECONDS
 from hoplab.cluster.link import Command, Message, News
-from hoplab.errors import ClusterError, DeadlockError, HoplabError, KernelError, StoppedError
+from hoplab.errors import ClusterError, DeadlockError, HoplabError, KernelError, StoppedError, UsageError
 from hoplab.kernels.user import Activity
 from hoplab.transports.places import name_of
 
@@ -43,20 +45,20 @@ class Call:
         self._controller_fault: str | None = None
         self._cpu_seconds: dict[int, float] = {}
         self._suspended: set[int] = set()  # Process ids, as of the last poll.
+        self._enlistments: list[tuple[int, Enlistment]] = []
+        self._enlisting: int | None = None  # The rank whose new engines are getting ready.
         crew.epoch += 1
         self._epoch = crew.epoch
 
     def run(self) -> list[int]:
         """Run the call and finish the job. Returns the ranks that are not fit for another."""
-        arguments = (self._epoch, self._job.ranks, self._request.target, self._request.arguments)
-        engines = self._crew.engines[: self._job.ranks]
-        futures = [self._crew.apply(engine.id, agent.execute, *arguments) for engine in engines]
-        for rank, future in enumerate(futures):
-            future.add_done_callback(partial(self._note_reply, rank))
+        self._crew.acquaint()
+        futures = self._execute(0, self._request.target, self._request.arguments)
         polled = time.monotonic()
         while not self._settled():
             next_poll = polled + (CONFIRM_SECONDS if self._suspicious() else POLL_SECONDS)
             self._hear_one(min(next_poll, self._deadline()))
+            self._grow()
             if time.monotonic() >= next_poll:
                 self._poll()
                 polled = time.monotonic()
@@ -64,6 +66,36 @@ class Call:
             self._job.finish([pickle.loads(future.result()) for future in futures])
             return []
         return self._abort()
+
+    def _execute(self, first: int, target: str, arguments: bytes) -> list[Any]:
+        """Set the call's ranks to work, from `first` on."""
+        size, futures = len(self._states), []
+        for rank in range(first, size):
+            engine = self._crew.engines[rank]
+            futures.append(self._crew.apply(engine.id, agent.execute, self._epoch, size, target, arguments))
+            futures[-1].add_done_callback(partial(self._note_reply, rank))
+        return futures
+
+    def _grow(self) -> None:
+        """Meet one request for engines at a time, and answer it when they are ready."""
+        if self._enlisting is not None:
+            if any(state.activity is not Activity.SERVING for state in self._states[self._job.ranks :]):
+                return
+            self._answer(self._enlisting, self._crew.cards[: len(self._states)])
+            self._enlisting = None
+        while self._enlistments and self._enlisting is None:
+            (rank, wanted), busy = self._enlistments.pop(0), len(self._states)
+            try:
+                self._crew.grow(busy, busy + wanted.engines, self._job.report)
+            except UsageError as error:
+                self._answer(rank, error)
+                continue
+            self._states += [verdict.RankState() for _ in range(wanted.engines)]
+            self._enlisting, self._began = rank, None
+            self._execute(busy, wanted.target, wanted.arguments)
+
+    def _answer(self, rank: int, answer: object) -> None:
+        self._crew.switchboard.links[rank].send((Command.ENLISTED, (self._epoch, answer)))
 
     def _note_reply(self, rank: int, future: object) -> None:
         self._inbox.put(Message(News.REPLIED, rank, self._epoch))
@@ -114,6 +146,8 @@ class Call:
                 self._began = None if preparing else self._began or time.monotonic()
                 if not preparing:
                     self._job.report("")
+            case News.ENLIST:
+                self._enlistments.append((rank, body))
             case News.FAILED:
                 state.failure = state.failure or body
             case News.LEFT:

@@ -13,6 +13,7 @@ import ipyparallel
 import psutil
 
 from hoplab.cluster import agent
+from hoplab.cluster.growth import check_room
 from hoplab.cluster.identity import Identity, identify
 from hoplab.cluster.islands import Island
 from hoplab.cluster.launch import START_SECONDS
@@ -59,6 +60,8 @@ class Crew(ABC):
         self.engines: list[Engine] = []  # In rank order.
         self.controller: psutil.Process | None = None  # If it is ours.
         self.epoch = 0
+        self._busy = 0  # Ranks in a call while others start. They cannot be told of those.
+        self._unacquainted = False
 
     @abstractmethod
     def fill(self, ranks: int, report: Report) -> None:
@@ -101,6 +104,21 @@ class Crew(ABC):
         self._requests += future.msg_ids
         return future
 
+    def grow(self, busy: int, ranks: int, report: Report) -> None:
+        """`fill` during a call of the first `busy` ranks. A UsageError leaves the crew as it was."""
+        check_room(self._layout, ranks, len(self.engines))
+        self._busy, self._unacquainted = busy, True
+        try:
+            self.fill(ranks, report)
+        finally:
+            self._busy = 0
+
+    def acquaint(self) -> None:
+        """Between calls, tell all ranks of those that the last one added."""
+        if self._unacquainted:
+            self._gather([self.apply(engine.id, agent.connect, self.cards) for engine in self.engines])
+            self._unacquainted = False
+
     def forget_results(self) -> None:
         """The client would otherwise remember every call for ever."""
         client = self._client
@@ -136,7 +154,7 @@ class Crew(ABC):
             by_rank[rank] = Engine(recruit.id, pid, process, card)
         engines = [by_rank[rank] for rank in range(len(by_rank))]
         cards = [engine.card for engine in engines]
-        self._gather([self.apply(engine.id, agent.connect, cards) for engine in engines])
+        self._gather([self.apply(engine.id, agent.connect, cards) for engine in engines[self._busy :]])
         self._await(lambda: len(self.switchboard.links) == len(engines))
         self.engines = engines
 

@@ -30,6 +30,7 @@ class Command(Enum):
     ABORT = auto()  # Answered with the status from just before.
     INTERRUPT = auto()  # For plain Python, which does not poll.
     NOTE = auto()  # For the running function. Its body stands in the epoch's place.
+    ENLISTED = auto()  # Likewise: the epoch, and the call's cards or an error.
 
 
 class News(Enum):
@@ -39,6 +40,7 @@ class News(Enum):
     ACTIVITY = auto()
     OUTPUT = auto()
     FRAME = auto()
+    ENLIST = auto()  # A rank wants more engines in its call.
     FAILED = auto()
     LEFT = auto()  # The last news of a call.
     REPLIED = auto()  # The owner's note to itself: ipyparallel has delivered the result.

@@ -8,8 +8,8 @@ from numbers import Real
 from typing import Any
 
 import cloudpickle
-import psutil
 
+from hoplab.cluster.growth import check_room
 from hoplab.cluster.islands import check_ranks
 from hoplab.cluster.job import Job, Request
 from hoplab.cluster.layout import Layout
@@ -17,8 +17,6 @@ from hoplab.cluster.link import Command
 from hoplab.cluster.steward import Steward
 from hoplab.errors import StoppedError, UsageError
 from hoplab.transports.places import Card
-
-ENGINE_BYTES = 100 * 2**20  # Less than any engine's own memory: what this refuses could never have run.
 
 
 class Pool:
@@ -104,16 +102,6 @@ class Pool:
     def _submit(self, job: Job, stop: threading.Event | None) -> Any:
         if stop and stop.is_set():
             raise StoppedError("stopped before any rank had begun.")
-        layout, memory_bytes = self.layout, psutil.virtual_memory().total
-        if not layout.grows and job.ranks > layout.ranks:
-            raise UsageError(
-                f"this Lab has {layout.ranks} ranks and cannot grow to {job.ranks}. Start a larger one."
-            )
-        here = job.ranks if layout.grows else sum(x.ranks for x in layout.islands if not x.is_remote)
-        if here > self.ranks and layout.client is None and here * ENGINE_BYTES > memory_bytes:
-            raise UsageError(
-                f"{here} engines do not fit in this machine's {memory_bytes / 2**30:.0f} GiB of memory. "
-                'Use fewer ranks, or origin="simulated".'
-            )
+        check_room(self.layout, job.ranks, self.ranks)
         self._steward.submit(job)
         return job.wait(stop)

@@ -1,7 +1,7 @@
 """One rank, as its engine sees it: the endpoint, the APIs on it, and the calls that it takes part in."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,6 +9,7 @@ from hoplab.apis import comm, registry
 from hoplab.apis.channel import Channel
 from hoplab.apis.scripts import Library, Planner, run_collective
 from hoplab.errors import UnsupportedError, UsageError
+from hoplab.kernels.user import Activity
 from hoplab.native import cache
 from hoplab.native.upcalls import checked
 from hoplab.transports import places
@@ -17,8 +18,9 @@ from hoplab.transports.station import Station
 
 
 class Node:
-    publish: Callable[[Any], None]  # The cluster sets these two.
+    publish: Callable[[Any], None]  # The cluster sets these.
     announce: Callable[[Any], None]
+    enlist: Callable[..., list[Card]]
 
     def __init__(self, rank: int, planner: Planner, place: Place | None = None, secret: bytes = b"") -> None:
         """Under an MPI launcher, all of its engines make their nodes together."""
@@ -26,6 +28,7 @@ class Node:
         self.station = Station(rank, place or Place(), secret)
         self.pinned = self.oversubscribed = False
         self._finished = False
+        self._threads: Any = None  # The runtime of `pcor`, in a call that has threads.
 
     def card(self) -> Card:
         """How peers reach this rank, and where it runs."""
@@ -37,17 +40,22 @@ class Node:
     @contextmanager
     def call(self, epoch: int, size: int) -> Iterator[None]:
         """Take part in one call of ranks 0 to `size` - 1. However it ends, the next one starts clean."""
-        core = _own_core(self.station.cards[:size], self.rank)
-        self.pinned, self.oversubscribed, self._finished = core is not None, core is None, False
+        cores = places.cores(self.station.cards, size)
+        core = cores[self.rank]
+        # All ranks must agree on the second, since it decides which batches they repeat.
+        self.pinned, self.oversubscribed, self._finished = core is not None, None in cores, False
         try:
-            self.station.begin(epoch, size, crowded=self.oversubscribed)
+            self.station.begin(epoch, size, crowded=not self.pinned)
             self.library = Library(self.station, self.planner)
             self.comm = comm.open_api(self.station)
             self._handles: dict[str, Any] = {"comm": self.comm}
             self._comms = {("comm", self.station.transport): self.comm}
             if core is not None:
                 os.sched_setaffinity(0, {core})
-            yield
+            try:
+                yield
+            finally:
+                self._reap_threads()
             self._finished = True
             self.station.wait_for_all()
         finally:
@@ -97,6 +105,46 @@ class Node:
             self._barrier()
         return self._handles[name]
 
+    @contextmanager
+    def threads(
+        self, shipment: Any = None, kernels: Sequence[Any] = (), cores: int | None = None
+    ) -> Iterator[Any]:
+        """All ranks enter together, as the main threads of `pcor`, and leave when every thread has ended.
+
+        No other API may be used meanwhile. Threads may run the `kernels` of a user's `shipment`.
+        A pinned rank's threads use its share of the machine, or at most `cores`.
+        """
+        main = self.api("pcor")
+        self._barrier()
+        with self._new_runtime(main, shipment, kernels, cores).program():
+            yield main
+
+    def serve_threads(self, transport: str, shipment: Any, kernels: Sequence[Any]) -> None:
+        """Join a program of threads that is already running, and serve it to its end."""
+        self.station.grow(self.station.endpoint.size, transport, not self.pinned)
+        main = self._module("pcor").open_api(self.station)
+        with self._new_runtime(main, shipment, kernels, None).program(guest=True):
+            self.announce(Activity.SERVING)
+
+    def grow(self, cards: list[Card]) -> None:
+        """Take in the engines that `enlist` has added to the call."""
+        if len(cards) > len(self.station.cards):
+            self.connect(cards)
+        crowded = places.cores(self.station.cards, len(cards))[self.rank] is None
+        self.station.grow(len(cards), self.station.transport, crowded)
+
+    def _new_runtime(self, main: Any, shipment: Any, kernels: Sequence[Any], cores: int | None) -> Any:
+        from hoplab.kernels.threads import Host
+
+        host = Host(self, shipment, kernels, cores)
+        self._threads = cache.load("hoplab.apis.pcor.runtime").Runtime(main, host)
+        return self._threads
+
+    def _reap_threads(self) -> None:
+        threads, self._threads = self._threads, None
+        if threads:
+            threads.reap()
+
     def comm_over(self, name: str) -> comm.Comm:
         """The world, with collectives that run through an API's channel."""
         key = name, self.station.transport  # Each caches the plans that suit its transport.
@@ -116,7 +164,8 @@ class Node:
 
     def status(self) -> dict[str, Any]:
         """Safe from any thread. A rank is `waiting` only if it is in the same wait as the last time."""
-        endpoint, stuck = self.station.endpoint, self.station.stuck()
+        endpoint, threads = self.station.endpoint, self._threads
+        stuck = threads.stuck() if threads and threads.active else self.station.stuck()
         return {
             "epoch": endpoint.epoch,
             "waiting": None if self._finished else stuck,
@@ -134,15 +183,3 @@ class Node:
         if api.python:
             raise UsageError(f"{name} is a baseline for studies. A kernel cannot call it.")
         return cache.load(api.module)
-
-
-def _own_core(cards: list[Card], rank: int) -> int | None:
-    """The CPU for this rank, if every rank on its machine can have one to itself."""
-    cores: dict[int, int] = {}
-    for other, card in enumerate(cards):
-        if card["machine"] == cards[rank]["machine"]:
-            free = [cpu for cpu in card["cpus"] if cpu not in cores.values()]
-            if not free:
-                return None
-            cores[other] = free[0]
-    return cores[rank]

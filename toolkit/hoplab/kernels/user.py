@@ -18,6 +18,7 @@ class Activity(Enum):
     COMPILING = "compiling"
     RUNNING = "running"
     INTERPRETING = "running plain Python"  # Which, unlike the others, may be interrupted anywhere.
+    SERVING = "serving threads"  # An engine that has joined a running call.
 
     @property
     def prepares(self) -> bool:
@@ -27,7 +28,7 @@ class Activity(Enum):
 class Kernel:
     """A function for `Lab.call` to compile and run on every rank. Other kernels may call it too."""
 
-    def __init__(self, function: Callable[..., Any], api: str) -> None:
+    def __init__(self, function: Callable[..., Any], api: str, compiled: bool = True) -> None:
         if registry.get(api).python:
             raise UsageError(f'{api} is a baseline, which kernels cannot use. Try api="comm".')
         function = getattr(function, "py_func", function)  # Already under @njit or @kernel.
@@ -40,6 +41,7 @@ class Kernel:
         functools.update_wrapper(self, function)
         self.py_func = function
         self.api = api
+        self.compiled = compiled
 
     def __call__(self, *args: object, **kwargs: object) -> Any:
         name = self.py_func.__name__
@@ -50,13 +52,15 @@ class Kernel:
 
 
 @overload
-def kernel(function: Callable[..., Any], /, *, api: str = "comm") -> Kernel: ...
+def kernel(function: Callable[..., Any], /, *, api: str = "comm", compiled: bool = True) -> Kernel: ...
 @overload
-def kernel(*, api: str = "comm") -> Callable[[Callable[..., Any]], Kernel]: ...
-def kernel(function: Callable[..., Any] | None = None, /, *, api: str = "comm") -> Any:
+def kernel(*, api: str = "comm", compiled: bool = True) -> Callable[[Callable[..., Any]], Kernel]: ...
+def kernel(function: Callable[..., Any] | None = None, /, *, api: str = "comm", compiled: bool = True) -> Any:
     """Mark a function as a kernel: `lab.call` compiles it with numba and runs it on every rank.
 
     Its first argument is the communicator, or with `@kernel(api="bip")` that API's handle.
     The helpers and globals that it uses are read anew at each call.
+    With `compiled=False` it gets that handle, but runs as plain Python.
     """
-    return functools.partial(Kernel, api=api) if function is None else Kernel(function, api)
+    mark = functools.partial(Kernel, api=api, compiled=compiled)
+    return mark if function is None else mark(function)

@@ -36,7 +36,8 @@ class Code:
 
 @dataclass(frozen=True)
 class Shipment:
-    api: str | None  # None for plain Python.
+    api: str
+    compiled: bool
     code: Code
     arguments: bytes
     folder: str
@@ -81,10 +82,10 @@ class Packer:
             finally:
                 for name in cloudpickle.list_registry_pickle_by_value() - registered:
                     cloudpickle.unregister_pickle_by_value(sys.modules[name])
-        api = function.api if isinstance(function, Kernel) else None
+        api, compiled = (function.api, function.compiled) if isinstance(function, Kernel) else ("comm", False)
         path = [str(Path(entry).absolute()) for entry in sys.path]
         code = Code(pickled, frozenset(self.classes), tuple(self.libraries.items()))
-        return Shipment(api, code, arguments, str(Path.cwd()), path)
+        return Shipment(api, compiled, code, arguments, str(Path.cwd()), path)
 
     def unpack(self, result: bytes) -> Any:
         return load(result, self.classes)
@@ -122,6 +123,8 @@ class _Pickler(cloudpickle.Pickler):
             alias = cell_alias(obj.co_filename)
             self._packer.cells[alias] = obj.co_filename
             return _code_in, (alias, *self.dispatch_table[CodeType](obj))
+        if isinstance(obj, Kernel) and not obj.compiled:
+            return _itself, (obj.py_func,)
         if isinstance(obj, Kernel):
             return self._reduce_compiled(obj, {"no_cfunc_wrapper": True}, [])
         if _is_dispatcher(obj):
@@ -196,6 +199,28 @@ def dump_result(result: object, class_names: frozenset[str]) -> bytes:
     return file.getvalue()
 
 
+class _RankPickler(cloudpickle.Pickler):
+    def persistent_id(self, obj: object) -> int | None:
+        return obj.serial if type(obj) is Compiled else None
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, CodeType):
+            return _code_in, (obj.co_filename, *self.dispatch_table[CodeType](obj))
+        if isinstance(obj, UserModule):
+            return UserModule, (obj.__name__,), vars(obj)
+        return super().reducer_override(obj)
+
+
+def dump_between_ranks(value: object) -> bytes:
+    """Every rank has the call's kernels, so each travels as its place in their list."""
+    file = io.BytesIO()
+    try:
+        _RankPickler(file).dump(value)
+    except (pickle.PicklingError, TypeError, ValueError, AttributeError) as error:
+        raise UsageError(f"a value cannot travel between threads ({error}). Use plain data.") from None
+    return file.getvalue()
+
+
 def load(packed: bytes, definitions: Any) -> Any:
     """Unpickle, finding what travelled apart in `definitions`."""
 
@@ -214,6 +239,10 @@ def _is_dispatcher(obj: object) -> bool:
 def _code_in(filename: str, build: Callable[..., CodeType], parts: tuple[object, ...]) -> CodeType:
     """cloudpickle may drop the file's name, without which no error could show the user's line."""
     return build(*parts).replace(co_filename=filename)
+
+
+def _itself(value: object) -> object:
+    return value
 
 
 def _jitclass(cls: type, fields: list[tuple[str, Any]]) -> Any:

@@ -4,6 +4,7 @@ import hashlib
 import importlib
 import os
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -25,6 +26,7 @@ from hoplab.native import cache
 from hoplab.native.jit import Store
 
 KEPT_KERNELS = 8  # Each holds its global arrays; the disk has the older ones.
+_LINKING = threading.Lock()  # Or one thread could call what another has only half linked.
 
 # A kernel's machine code holds parts of these modules.
 _CORE = [__name__, "hoplab.kernels.node", *(api.module for api in APIS.values())]
@@ -39,30 +41,39 @@ def run(
 ) -> bytes:
     """The pickled result. The user's code alone runs inside `around()`."""
     node.announce(Activity.LOADING)
-    node.use(transport, shipment.api or "comm")
-    handle = node.api(shipment.api or "comm")
+    node.use(transport, shipment.api)
+    handle = node.api(shipment.api)
     node.announce(Activity.COMPILING)
     with _like_the_owner(shipment):
-        if shipment.api:
+        kernels: list[Compiled] = []
+        if shipment.compiled:
             function, args = _prepare_kernel(node, shipment, handle)
         else:
-            code, _ = _unpack(shipment.code)  # Anew each time, because Python may change its globals.
+            code, kernels, _ = _unpack(shipment.code)  # Anew each time: Python may change its globals.
             function, args = code[0], (handle, *load(shipment.arguments, code))
         node.comm.barrier()  # Or the rank that compiled could fail before the others had even begun.
         take_trail()
-        node.announce(Activity.RUNNING if shipment.api else Activity.INTERPRETING)
-        try:
-            with around():
-                result = function(*args)
-        except BaseException as error:
-            vars(error).setdefault("places", take_trail())
-            raise
-        finally:
-            node.announce(Activity.RUNNING)
+        with node.threads(shipment, kernels) if shipment.api == "pcor" else nullcontext():
+            node.announce(Activity.RUNNING if shipment.compiled else Activity.INTERPRETING)
+            try:
+                with around():
+                    result = function(*args)
+            except BaseException as error:
+                vars(error).setdefault("places", take_trail())
+                raise
+            finally:
+                node.announce(Activity.RUNNING)
         return dump_result(result, shipment.code.class_names)
 
 
-def _unpack(code: Code) -> tuple[list[Any], Linker]:
+def serve(node: Any, shipment: Shipment | None, transport: str) -> None:
+    """What an engine does that a program of `pcor` has spawned."""
+    node.announce(Activity.LOADING)
+    with _like_the_owner(shipment) if shipment else nullcontext():
+        node.serve_threads(transport, shipment, _unpack(shipment.code)[1] if shipment else [])
+
+
+def _unpack(code: Code) -> tuple[list[Any], list[Compiled], Linker]:
     key = hashlib.sha256(f"{_CORE_FINGERPRINT}{code.libraries}".encode() + code.pickled).hexdigest()[:24]
     functions, compiled = load(code.pickled, {})
     # From disk, a class or a function in a signature comes back as a look-alike, which is another type.
@@ -70,14 +81,14 @@ def _unpack(code: Code) -> tuple[list[Any], Linker]:
     linker = Linker(key, cache.root() / f"kernel-{key}" if storable else None)
     for serial, each in enumerate(compiled):
         each.serial, each.call = serial, partial(_call_from_python, linker)
-    return functions, linker
+    return functions, compiled, linker
 
 
 _unpack_kernel = lru_cache(KEPT_KERNELS)(_unpack)
 
 
 def _prepare_kernel(node: Any, shipment: Shipment, handle: Any) -> tuple[Any, tuple[Any, ...]]:
-    code, linker = _unpack_kernel(shipment.code)
+    code, _, linker = _unpack_kernel(shipment.code)
     arguments = load(shipment.arguments, code)
     with _diagnosed(code[0], linker, Exception), warnings.catch_warnings():
         warnings.simplefilter("ignore", NumbaPendingDeprecationWarning)  # A list is a fine argument.
@@ -92,7 +103,9 @@ def _prepare_kernel(node: Any, shipment: Shipment, handle: Any) -> tuple[Any, tu
 
 def _call_from_python(linker: Linker, compiled: Compiled, /, *args: object, **kwargs: object) -> Any:
     with _diagnosed(compiled, linker, NumbaError, UnsupportedBytecodeError):
-        return linker.link(compiled)(*linker.link(args), **kwargs)
+        with _LINKING:
+            dispatcher, args = linker.link(compiled), linker.link(args)
+        return dispatcher(*args, **kwargs)
 
 
 @contextmanager

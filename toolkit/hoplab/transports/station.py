@@ -141,6 +141,13 @@ class Station:
             self._route(transport)
             self.wait_for_all()  # ...and nobody will answer the old way.
 
+    def grow(self, size: int, transport: str, crowded: bool) -> None:
+        """Take in ranks that have joined the running call. They call this too, to learn its transport."""
+        places.check_transport(transport, self.cards[:size])
+        self.endpoint.update(size=size, crowded=crowded)
+        self.shm.begin(size)
+        self._route(transport)
+
     def _ways(self, transport: str) -> list[str]:
         rank = self.endpoint.rank
         return [places.way(transport, self.cards, rank, peer) for peer in range(self.endpoint.size)]

@@ -100,8 +100,8 @@ class Sockets(Carrier):
             self._sweep()
             self._station.serve(frames.PROTOCOL, frames.send_rest, endpoint)
         for rank, way in enumerate(ways):
-            if way != "tcp" and rank != endpoint.rank and rank in self._station.shm.segments:
-                self._find_bell(rank)
+            if way != "tcp" and rank in self._station.shm.segments:
+                self._find_bell(rank)  # Its own too, with which one of its threads wakes another.
         endpoint.update(sockets=self._wire, nap=pointer_to(frames.nap), knock=pointer_to(frames.knock))
         self._recount()
         return self._wire.update(sparing=ways.count("tcp") < len(ways) - 1, quiet=0, buffered=1)

@@ -1,0 +1,72 @@
+"""pCoR's threads: latency beside `comm`, and how the message rate holds up with their number."""
+
+import contextlib
+import math
+
+from benchmarks.arena import open_arena
+from benchmarks.entry import Entry
+from benchmarks.options import Options
+from benchmarks.pairing import ENOUGH_ROUNDS, Paired
+from benchmarks.report import Report
+from hoplab.algorithms.planner import Planner
+from hoplab.apis.pcor_types import POLLING
+from hoplab.cluster.pool import Pool
+from hoplab.kernels.cases import Case
+from hoplab.kernels.thread_cases import ThreadCase
+from hoplab.study.multithreading import list_cases, tabulate
+
+MOST_SLOWDOWN = 2.0
+FEW, MANY, WINDOW = 2, 64, 64
+ROUNDS = 60  # So that enough are left in one mood.
+TARGET = "hoplab.kernels.multithreading:measure"
+
+
+def run(options: Options, report: Report) -> None:
+    _latency(report)
+    with contextlib.closing(Pool(Planner())) as pool:
+        _rate(pool, report)
+        if not options.quick:
+            _sweep(pool, report)
+
+
+def _latency(report: Report) -> None:
+    with open_arena(2, ()) as arena:
+        paired = arena.race({api: Entry(Case("pingpong", 8, api)) for api in ("pcor", "comm")})
+    ratio = paired.ratio("pcor", ["comm"])
+    report.table("pingpong, 8 B, one thread an engine: µs", "pcor", "comm", "crossing", "comm ×", "rounds")
+    report.row(*map(paired.median_us, ("pcor", "comm")), paired.crossing_ns / 1000, ratio, paired.rounds)
+    _target(report, "pcor ping-pong, 8 B, to comm", ratio)
+
+
+def _rate(pool: Pool, report: Report) -> None:
+    title = "8 B messages of all threads, both ways: millions a second"
+    report.table(title, "in flight", f"{FEW} threads", f"{MANY} threads", "share", "rounds")
+    for in_flight in (WINDOW, 1):
+        cases = [ThreadCase("turns", in_flight, 0, threads) for threads in (FEW, MANY)]
+        few, many = pool.run(TARGET, cases, ROUNDS, None, ranks=2)[0]
+        paired = Paired.of({"few": few, "many": many})
+        slowdown = paired.ratio("many", ["few"])
+        report.row(
+            in_flight, 1 / paired.median_us("few"), 1 / paired.median_us("many"), 1 / slowdown, paired.rounds
+        )
+        if in_flight == WINDOW:
+            _target(report, f"pcor time a message, {WINDOW} in flight, {MANY} threads to {FEW}", slowdown)
+
+
+def _sweep(pool: Pool, report: Report) -> None:
+    cases = list_cases([1, 4, 16, 64, 256], 1, POLLING, 0)
+    table = tabulate(cases, pool.run(TARGET, cases, ENOUGH_ROUNDS, None, ranks=2)[0])
+    report.table(
+        "one message in flight a thread", "   polling", "threads", "latency µs", "million/s", "fairness"
+    )
+    for row in table.to_dict("records"):
+        report.row(
+            row["polling"], row["threads"], row["latency_us"], row["rate_per_s"] / 1e6, row["fairness"]
+        )
+
+
+def _target(report: Report, what: str, ratio: float) -> None:
+    if math.isnan(ratio):
+        report.target(what, MOST_SLOWDOWN, "×", None, f"under {ENOUGH_ROUNDS} quiet rounds")
+    else:
+        report.target(what, MOST_SLOWDOWN, "×", ratio)

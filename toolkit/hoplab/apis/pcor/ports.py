@@ -1,0 +1,284 @@
+"""Ports, and the messages between them. A send never waits for the receiving thread.
+
+A message goes straight into a receive that waits for it. Otherwise the port keeps a copy.
+"""
+
+from hoplab.apis.pcor.records import (
+    LEFT,
+    MOST_SERIALS,
+    POSTED,
+    RANK_BITS,
+    TAKEN,
+    Hub,
+    Letter,
+    Link,
+    Port,
+    Receive,
+)
+from hoplab.apis.pcor.turns import block, enter, leave, rouse, unblock, watch
+from hoplab.apis.queues import Queue, pop, push, remove
+from hoplab.apis.status import ANY_SOURCE, ANY_TAG
+from hoplab.native.jit import inner, routine
+from hoplab.native.libc import now_ns
+from hoplab.native.memory import copy_apart, fill, load, store
+from hoplab.native.upcalls import FAILED, fail
+from hoplab.transports import bulk
+from hoplab.transports.endpoint import (
+    MAX_PEERS,
+    PACKET_BYTES,
+    PENDING,
+    Offer,
+    Packet,
+    Peer,
+    Request,
+    allocate,
+    context_of,
+    free_request,
+    kind_of,
+    new_request,
+    release,
+    route,
+)
+from hoplab.transports.packets import post
+from hoplab.transports.progress import check_abort
+
+PROTOCOL = 11
+WHOLE, OFFERED = range(2)
+ELEMENT_MASK = 0x7FFF  # What a packet's context has room for.
+CREDIT_BYTES = (
+    64 * 1024
+)  # A thread's share of the backlog. Waiting at each message would switch threads at each.
+OVERHEAD_BYTES = 128  # What a message in a backlog costs beyond its data.
+FOR_EVER = -1
+NO_ROOM = -1  # The capacity of a receive that only looks.
+
+_LETTER_BYTES, _QUEUE_BYTES = Letter.SIZE, Queue.SIZE
+_PORT_BYTES = Port.SIZE + 2 * Queue.SIZE + Receive.SIZE + Link.SIZE
+
+
+@inner
+def _port_at(hub: Hub, serial: int) -> Port:
+    return Port(load(hub.ports + 8 * serial))
+
+
+@routine
+def find_port(hub: Hub, serial: int) -> Port:
+    return _port_at(hub, serial)
+
+
+@routine
+def open_port(hub: Hub, running: int) -> int:
+    """The address of the next serial's port, which lasts until the end of the call."""
+    endpoint, port = hub.endpoint, Port(0)
+    enter(hub)
+    if hub.serials < MOST_SERIALS:
+        port = Port(allocate(endpoint, _PORT_BYTES))
+    else:
+        fail("an engine starts at most {} threads in a call. Keep threads for further work.", MOST_SERIALS)
+    if port:
+        fill(port.address, 0, _PORT_BYTES)
+        port.endpoint, port.rank, port.size, port.hub = endpoint, endpoint.rank, endpoint.size, hub
+        port.id = hub.serials << RANK_BITS | endpoint.rank
+        port.letters = Queue(port.at(1).address)
+        port.receives = port.letters.at(1)
+        port.own = Receive(port.letters.address + 2 * _QUEUE_BYTES)
+        port.link = Link(port.own.at(1).address)
+        port.link.port = port
+        store(hub.ports + 8 * hub.serials, port.address)
+        hub.serials += 1
+        hub.running += running
+    leave(hub)
+    return port.address or FAILED
+
+
+@routine
+def close_port(port: Port) -> None:
+    hub = port.hub
+    enter(hub)
+    port.closed = True
+    while port.letters.first:
+        letter = Letter(pop(port.letters))
+        if not letter.request or letter.request.state != PENDING:  # Else the end of the call frees it.
+            if letter.request:
+                free_request(letter.request)
+            release(port.endpoint, letter.address)
+    hub.running -= 1
+    if not hub.poller:
+        rouse(hub.warden)
+    leave(hub)
+
+
+@routine
+def rouse_all(hub: Hub) -> None:
+    enter(hub)
+    for serial in range(hub.serials):
+        rouse(_port_at(hub, serial))
+    leave(hub)
+
+
+@inner
+def _selects(receive: Receive, source: int, tag: int) -> bool:
+    """Negative tags are hoplab's own, and no wildcard takes them."""
+    tag_fits = receive.tag == tag or (receive.tag == ANY_TAG and tag >= 0)
+    return tag_fits and (receive.source == source or receive.source == ANY_SOURCE)
+
+
+@inner
+def _meet(receive: Receive, source: int, tag: int, element: int, nbytes: int) -> bool:
+    fits = nbytes <= receive.nbytes and (element == receive.element or not nbytes)
+    receive.source, receive.tag, receive.element, receive.nbytes = source, tag, element, nbytes
+    receive.state = TAKEN if fits else LEFT
+    return fits
+
+
+@inner
+def _arrive(
+    hub: Hub, to: int, source: int, tag: int, element: int, nbytes: int, data: int, offerer: Peer
+) -> int:
+    """`data` is the message; or with an `offerer`, its Offer."""
+    endpoint = hub.endpoint
+    if to >> RANK_BITS >= hub.serials:
+        return fail("thread {} sent to thread {}, which was never started.", source, to)
+    port = _port_at(hub, to >> RANK_BITS)
+    if port.closed:
+        return bulk.dismiss(offerer, Offer(data)) if offerer else 0
+    before, receive = 0, Receive(port.receives.first)
+    while receive and not _selects(receive, source, tag):
+        before, receive = receive.address, Receive(receive.behind)
+    if receive:
+        remove(port.receives, before, receive)
+        unblock(port)
+    if receive and _meet(receive, source, tag, element, nbytes):
+        letter, target = Letter(receive.address), receive.data
+    else:
+        letter = Letter(allocate(endpoint, _LETTER_BYTES + nbytes))
+        if not letter:
+            return FAILED
+        letter.source, letter.tag, letter.element, letter.nbytes = source, tag, element, nbytes
+        letter.request, target = Request(0), letter.at(1).address
+        push(port.letters, letter)
+    if offerer:
+        letter.request = new_request(endpoint, offerer, target, nbytes)
+        return bulk.accept(letter.request, Offer(data)) if letter.request else FAILED
+    copy_apart(target, data, nbytes)
+    endpoint.copies += nbytes
+    return 0
+
+
+@routine
+def handle(hub: Hub, peer: Peer, packet: Packet, payload: int) -> int:
+    offered = kind_of(packet) == OFFERED
+    nbytes = Offer(payload).nbytes if offered else packet.nbytes
+    to, source, offerer = packet.first >> 32, packet.first & 0xFFFFFFFF, peer if offered else Peer(0)
+    return _arrive(hub, to, source, packet.tag, context_of(packet), nbytes, payload, offerer)
+
+
+@inner
+def start_send(port: Port, to: int, tag: int, element: int, data: int, nbytes: int) -> int:
+    """With the lock held. Returns 0, FAILED, or the Request of a long message."""
+    endpoint, rank = port.endpoint, to & MAX_PEERS - 1
+    if rank == port.rank:
+        return _arrive(port.hub, to, port.id, tag, element, nbytes, data, Peer(0))
+    peer, ends = endpoint.peers.at(rank), to << 32 | port.id
+    if nbytes <= PACKET_BYTES:
+        return post(peer, route(PROTOCOL, WHOLE, element), tag, ends, 0, data, nbytes)
+    request = new_request(endpoint, peer, data, nbytes)
+    if not request or bulk.offer(request, route(PROTOCOL, OFFERED, element), tag, ends) == FAILED:
+        return FAILED
+    return request.address
+
+
+@inner
+def _check_call(port: Port) -> int:
+    if port.busy or port.closed:
+        return fail("another thread used thread {}'s handle. Each must use the one it was given.", port.id)
+    return check_abort(port.endpoint)
+
+
+@inner
+def _check_thread(port: Port, thread: int) -> int:
+    if 0 <= thread < MOST_SERIALS << RANK_BITS and thread & MAX_PEERS - 1 < port.endpoint.size:
+        return 0
+    return fail("there is no thread {}. Use a rank, or what start or lookup returned.", thread)
+
+
+@routine
+def check_thread(port: Port, thread: int) -> int:
+    return _check_thread(port, thread)
+
+
+@inner
+def _end_send(port: Port, request: Request, peer: Peer, nbytes: int) -> int:
+    if request:
+        if watch(port, request, Peer(0)) == FAILED:
+            return FAILED
+        free_request(request)
+        return 0
+    endpoint = port.endpoint
+    if endpoint.backlogged or (endpoint.sockets and endpoint.sockets.unsent):
+        rouse(Port(port.hub.napper))  # It does not yet wait for room.
+    if peer.backlog:
+        port.owed_bytes += nbytes + OVERHEAD_BYTES
+        if port.owed_bytes > CREDIT_BYTES:
+            port.owed_bytes = 0
+            return watch(port, Request(0), peer)
+    return 0
+
+
+@routine
+def send(port: Port, to: int, tag: int, element: int, data: int, nbytes: int) -> int:
+    if _check_thread(port, to) or _check_call(port):
+        return FAILED
+    enter(port.hub)
+    outcome = start_send(port, to, tag, element & ELEMENT_MASK, data, nbytes)
+    if outcome != FAILED:
+        outcome = _end_send(port, Request(outcome), port.endpoint.peers.at(to & MAX_PEERS - 1), nbytes)
+    leave(port.hub)
+    return outcome
+
+
+@inner
+def start_receive(
+    port: Port, receive: Receive, source: int, tag: int, element: int, data: int, capacity: int
+) -> None:
+    """With the lock held."""
+    receive.source, receive.tag, receive.element, receive.nbytes = source, tag, element, capacity
+    receive.data, receive.state, receive.letter, receive.request = data, POSTED, Letter(0), Request(0)
+    before, letter = 0, Letter(port.letters.first)
+    while letter and not _selects(receive, letter.source, letter.tag):
+        before, letter = letter.address, Letter(letter.behind)
+    if not letter:
+        push(port.receives, receive)
+    elif _meet(receive, letter.source, letter.tag, letter.element, letter.nbytes):
+        remove(port.letters, before, letter)
+        receive.letter, receive.request = letter, letter.request
+
+
+@inner
+def end_receive(port: Port, receive: Receive) -> None:
+    """With the lock held, once its request is over."""
+    if receive.request:
+        free_request(receive.request)
+    if receive.letter:
+        copy_apart(receive.data, receive.letter.at(1).address, receive.nbytes)
+        port.endpoint.copies += receive.nbytes
+        release(port.endpoint, receive.letter.address)
+
+
+@routine
+def recv(port: Port, source: int, tag: int, element: int, data: int, capacity: int, timeout_ns: int) -> int:
+    """Returns FAILED or the state of `port.own`, which is POSTED if the time ran out."""
+    if (source != ANY_SOURCE and _check_thread(port, source)) or _check_call(port):
+        return FAILED
+    receive, outcome = port.own, 0
+    enter(port.hub)
+    start_receive(port, receive, source, tag, element & ELEMENT_MASK, data, capacity)
+    if receive.state == POSTED:
+        outcome = block(port, 0 if timeout_ns == FOR_EVER else now_ns() + timeout_ns)
+        port.receives.first = 0
+    if receive.request and outcome != FAILED:
+        outcome = watch(port, receive.request, Peer(0))
+    if outcome != FAILED:
+        end_receive(port, receive)
+    leave(port.hub)
+    return outcome or receive.state
