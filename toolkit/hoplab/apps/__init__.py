@@ -1,0 +1,1 @@
+"""Whole applications that run on a Lab."""

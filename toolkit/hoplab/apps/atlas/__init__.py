@@ -1,0 +1,1 @@
+"""A huge map of JPEG tiles, decoded by pCoR threads on the engines that own them."""

@@ -1,0 +1,1 @@
+"""The huge-map viewer in the notebook."""

@@ -1,0 +1,151 @@
+"""`hl.atlas()`: a huge map to pan and zoom, and what each view costs."""
+
+import os
+import warnings
+from collections import deque
+from concurrent.futures import Future
+from html import escape
+from pathlib import Path
+
+import anywidget
+from IPython.display import DisplayHandle, display
+from ipywidgets import HTML, HBox, VBox
+
+from hoplab.apps.atlas.frame import Frame
+from hoplab.apps.atlas.maps import open_map
+from hoplab.apps.atlas.tiles import View
+from hoplab.apps.atlas.viewer import Viewer
+from hoplab.dashboard.atlas import gauges
+from hoplab.dashboard.atlas.chart import MapChart, data_url
+from hoplab.dashboard.chips import Chips, Option
+from hoplab.dashboard.session import _shared_lab
+from hoplab.errors import StoppedError, UsageError
+from hoplab.formats.text import FileWarning
+from hoplab.lab import Lab, _status_line
+
+THREAD_CHOICES = (1, 2, 4, 8, 16, 64, 256)
+
+
+def atlas(source: str | os.PathLike[str] | None = None, lab: Lab | None = None) -> "Atlas":
+    """A map that a Lab's engines serve: a folder of JPEG tiles, one large image, or by default the demo."""
+    if not isinstance(lab, Lab | None):
+        raise UsageError(f"{lab!r} is not a Lab. Give one such as hl.Lab(ranks=4), or nothing.")
+    return Atlas(source, lab or _shared_lab())
+
+
+class _Style(anywidget.AnyWidget):
+    _esm = "export default {};"
+    _css = "".join(
+        path.read_text(encoding="utf-8")
+        for path in (Path(__file__).parents[1] / "workbench.css", Path(__file__).with_suffix(".css"))
+    )
+
+
+class Atlas:
+    """Shows itself as a cell's value. `view` composes a view without a browser."""
+
+    def __init__(self, source: str | os.PathLike[str] | None, lab: Lab) -> None:
+        with _status_line() as show:
+            tiles = open_map(source, show)
+        self._viewer = Viewer(tiles, lab, on_progress=self._show_progress)
+        self._sight: View | None = None
+        self._coming: Future[Frame] | None = None
+        self._times_ms: deque[float] = deque(maxlen=gauges.BARS)
+        self._cancelled = 0
+        self._stills: list[DisplayHandle] = []  # That have no picture yet.
+        self._complaint = ""
+
+        self._name = "demo terrain" if source is None else Path(source).name
+        title = HTML(f"<b>atlas</b> <span>{escape(self._summary())}</span>").add_class("hl-name")
+        self._progress = HTML().add_class("hl-progress")
+        self._chart = MapChart(tiles.size, self._look_at)
+        self._chips = Chips("Threads", self._choose_threads, style="hl-segments")
+        self._gauges, self._servers, self._note = HTML(), HTML(), HTML()
+        threads = VBox([HTML("<h6>Decoding threads on each engine</h6>"), self._chips])
+        side = VBox([threads, self._gauges, self._servers]).add_class("hl-side")
+        head = HBox([title, self._progress]).add_class("hl-head")
+        self._root = VBox([_Style(), head, HBox([self._chart.bridge, side]), self._note])
+        self._root.add_class("hl-workbench").add_class("hl-atlas")
+        self.threads = self._viewer.threads
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The map's width and height in pixels."""
+        return self._viewer.tiles.size
+
+    @property
+    def threads(self) -> int:
+        """How many threads decode on each engine. It can be set, from 1 to 256."""
+        return self._viewer.threads
+
+    @threads.setter
+    def threads(self, threads: int) -> None:
+        self._viewer.threads = threads
+        self._chips.offer([Option(count, str(count)) for count in THREAD_CHOICES], [threads])
+
+    def view(self, x: int, y: int, width: int, height: int, *, shrink: int = 1) -> Frame:
+        """A picture of `width` × `height` pixels from the map's (x, y), at 1/`shrink` of its size.
+
+        `shrink` is a power of two. What lies beyond the map is black.
+        """
+        try:
+            frame = self._viewer.request(View(x, y, width, height, shrink)).result()
+        except KeyboardInterrupt:
+            self.stop()
+            raise
+        if complaint := self._viewer.complaint(frame):
+            warnings.warn(complaint, FileWarning, stacklevel=2)
+        if self._coming and self._coming.done() and self._coming.exception():
+            self._look_at(self._sight)  # This view took the place of the panel's.
+        return frame
+
+    def stop(self) -> None:
+        """Give up the view that is under way, and end the threads. The next view starts them again."""
+        self._viewer.stop()
+
+    def _summary(self) -> str:
+        (width, height), ranks = self.size, self._viewer.ranks
+        return f"{self._name} · {width:,} × {height:,} pixels · {ranks} engine{'s' * (ranks != 1)}"
+
+    def __repr__(self) -> str:
+        return f"<Atlas: {self._summary()}>"
+
+    def _ipython_display_(self) -> None:
+        widget = {"version_major": 2, "version_minor": 0, "model_id": self._root.model_id}
+        display({"application/vnd.jupyter.widget-view+json": widget, "text/plain": repr(self)}, raw=True)
+        self._stills.append(still := DisplayHandle())
+        still.display({"text/plain": "", "text/html": '<span class="hl-still"></span>'}, raw=True)
+
+    def _choose_threads(self, threads: int) -> None:
+        self.threads = threads
+
+    def _look_at(self, sight: View | None) -> None:
+        if sight is None or (sight == self._sight and self._coming and not self._coming.done()):
+            return
+        self._sight, self._coming = sight, self._viewer.request(sight)
+        if not self._times_ms and not self._progress.value:
+            self._show_progress("Waiting for the engines")
+        self._coming.add_done_callback(self._show)
+
+    def _show(self, coming: Future[Frame]) -> None:
+        if isinstance(error := coming.exception(), StoppedError):
+            self._cancelled += 1
+            return
+        self._show_progress("")
+        if error:
+            self._note.value = f'<div class="hl-note hl-error">{escape(str(error))}</div>'
+            return
+        frame = coming.result()
+        url = data_url(frame)
+        self._chart.show(frame, url)
+        self._times_ms.append(frame.time_ms)
+        self._gauges.value = gauges.frame_times(self._times_ms, self._cancelled)
+        self._servers.value = gauges.servers(frame, self._viewer.ranks)
+        self._complaint = self._viewer.complaint(frame) or self._complaint
+        self._note.value = self._complaint and f'<div class="hl-note">{escape(self._complaint)}</div>'
+        while self._stills:  # A live widget is blank in a saved notebook.
+            picture = f'<img class="hl-still" alt="{escape(self._name)}" src="{url}">'
+            self._stills.pop().update({"text/plain": "", "text/html": picture}, raw=True)
+
+    def _show_progress(self, progress: str) -> None:
+        self._progress.value = progress and f"{escape(progress)}…"
