@@ -53,8 +53,7 @@ def catch(messenger: Messenger, protocol: int) -> Packet:
 
 @inner
 def handled(messenger: Messenger, outcome: int) -> int:
-    rings._finish_with(rings.Side(messenger.heard.inbound), 0)
-    messenger.endpoint.received += 1
+    rings.drop_peeked(messenger.heard)
     messenger.endpoint.handling = False
     return break_off(messenger.endpoint) if outcome == FAILED else 0
 

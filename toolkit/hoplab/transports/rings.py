@@ -163,3 +163,10 @@ def take_peeked(peer: Peer, packet: Packet, target: int) -> None:
     _finish_with(reader, room)
     peer.endpoint.received += 1
     peer.endpoint.copies += nbytes
+
+
+@inner
+def drop_peeked(peer: Peer) -> None:
+    """Free the slot of the packet that `peek` returned, whose payload lay inside it."""
+    _finish_with(Side(peer.inbound), 0)
+    peer.endpoint.received += 1
