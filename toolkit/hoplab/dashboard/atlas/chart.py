@@ -73,7 +73,13 @@ class MapChart:
     def show(self, frame: Frame, url: str) -> None:
         """A frame of the whole map also stays behind the later ones, so that a pan never meets a blank."""
         x, y, width, height, shrink = frame.view
-        data: dict[str, Any] = {"url": [url], "x": [x], "y": [y], "w": [width * shrink], "h": [height * shrink]}
+        data: dict[str, Any] = {
+            "url": [url],
+            "x": [x],
+            "y": [y],
+            "w": [width * shrink],
+            "h": [height * shrink],
+        }
         with self.bridge.batch():
             self._arriving.data = data | {"number": [next(self._numbers)]}  # A reloaded page needs a repeat.
             if not self._backdrop.data["url"] and self.is_whole(frame.view):
