@@ -33,7 +33,7 @@ def test_colours_and_no_break_spaces_of_pasted_text_are_dropped(tmp_path):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (gzip.compress(b"0 1"), "compressed"),
+        (gzip.compress(b"0 1", mtime=0), "compressed"),
         (b"PK\x03\x04", "workbook"),
         (b"\x7fELF\0\0", "not text"),
         (b"x" * 99, "too large"),
