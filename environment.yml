@@ -14,6 +14,8 @@ dependencies:
   - ipywidgets>=8.1
   - jupyterlab>=4.4
   - matplotlib-base>=3.10
+  - nbclient>=0.10
+  - nbformat>=5.10
   - networkx>=3.2
   - numba>=0.61
   - numpy>=2.0

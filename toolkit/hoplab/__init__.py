@@ -40,6 +40,7 @@ __all__ = [
     "UnsupportedError",
     "UsageError",
     "algorithm",
+    "atlas",
     "compare",
     "compare_apis",
     "embed",
@@ -73,6 +74,7 @@ _HOMES = {
     "StoreError": "hoplab.study.store",
     "Study": "hoplab.study.study",
     "algorithm": "hoplab.algorithms.own",
+    "atlas": "hoplab.dashboard.atlas.panel",
     "compare": "hoplab.study.comparison",
     "compare_apis": "hoplab.dashboard.apis.panel",
     "embed": "hoplab.synthesis.embedding",
@@ -96,6 +98,7 @@ if TYPE_CHECKING:
     from hoplab.apis.status import ANY_SOURCE, ANY_TAG
     from hoplab.cluster.islands import Island
     from hoplab.dashboard.apis.panel import compare_apis
+    from hoplab.dashboard.atlas.panel import atlas
     from hoplab.dashboard.report import report
     from hoplab.dashboard.topology.panel import explore
     from hoplab.dashboard.workbench import workbench
