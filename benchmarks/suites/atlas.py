@@ -53,7 +53,8 @@ def _spread(painted: Path, side: int) -> Path:
 
 
 def _speed(report: Report, lab: Lab, folder: Path, shrinks: tuple[int, ...]) -> None:
-    viewer = Viewer(open_folder(folder), lab, cache_bytes=0)  # Which also leaves no room to prefetch.
+    viewer = Viewer(open_folder(folder), lab)
+    viewer.cache = False
     title = f"An uncached {WIDTH}×{HEIGHT} view of {(LARGE * TILE_SIDE) ** 2 / 1e9:.2f} gigapixels, medians"
     report.table(title, "scale", "tiles", "Pillow ms", "atlas ms", "speed-up", "after a pause ms")
     for shrink in shrinks:

@@ -12,9 +12,7 @@ SHOWN = """() => {
 def test_a_user_zooms_pans_and_changes_the_threads(open_notebook, cut):
     folder = cut(side=256, image=terrain.paint(7, 4600, 1500, 2048, 1280))
     (folder / "0_1.jpg").unlink()
-    notebook = open_notebook(
-        f"from hoplab.dashboard.atlas.panel import atlas\nchart = atlas({str(folder)!r})\nchart"
-    )
+    notebook = open_notebook(f"import hoplab as hl\nchart = hl.atlas({str(folder)!r})\nchart")
     page, output = notebook.page, notebook.run_cell(0)
 
     def shown(condition, what):

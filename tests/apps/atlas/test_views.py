@@ -16,14 +16,13 @@ from hoplab.apps.atlas.canvas import Key
 from hoplab.apps.atlas.maps import open_map
 from hoplab.apps.atlas.tiles import Level, View, owner
 from hoplab.apps.atlas.viewer import Viewer
-from hoplab.dashboard.atlas.panel import atlas as open_atlas
 
 PATIENCE_SECONDS = 200
 
 
 @pytest.fixture
 def atlas(cut, lab):
-    yield (atlas := open_atlas(cut(), lab))
+    yield (atlas := hl.atlas(cut(), lab))
     atlas.stop()
 
 
@@ -66,6 +65,22 @@ def test_each_tile_comes_from_its_owner_and_then_from_its_cache(atlas, lab):
     assert list(first.engine) == [owner(*place, lab.ranks) for place in first[["row", "column"]].values]
     atlas.stop()
     assert set(atlas.view(0, 0, 700, 500).tiles.source) == {"cached"}
+
+
+def test_without_the_cache_every_tile_is_decoded_again(atlas):
+    atlas.view(0, 0, 700, 500)
+    atlas.cache = False
+    for _ in range(2):
+        assert set(atlas.view(0, 0, 700, 500).tiles.source) == {"decoded"}
+
+
+def test_choosing_the_same_threads_during_a_view_loses_no_tile(viewer):
+    viewer.cache, deadline = False, time.monotonic() + PATIENCE_SECONDS
+    for _ in range(5):
+        future = viewer.request(View(0, 0, 700, 500))
+        while not wait([future], 0.001).done and time.monotonic() < deadline:
+            viewer.threads = viewer.threads
+        assert len(future.result(0).tiles.groupby(["row", "column"])) == 24
 
 
 def test_the_tiles_around_a_view_are_prefetched(atlas):
@@ -152,11 +167,13 @@ def test_mistakes_name_their_remedy(atlas, tmp_path):
         atlas.view(0, 0, 30_000, 30_000)
     with pytest.raises(hl.UsageError, match="from 1 to 256"):
         atlas.threads = 0
+    with pytest.raises(hl.UsageError, match="True or False"):
+        atlas.cache = "off"
     with pytest.raises(hl.UsageError, match="not a path"):
-        open_atlas(3)
+        hl.atlas(3)
     (closed := hl.Lab()).close()
     with pytest.raises(hl.UsageError, match="closed"):
-        open_atlas(tmp_path, closed).view(0, 0, 10, 10)
+        hl.atlas(tmp_path, closed).view(0, 0, 10, 10)
 
 
 def test_an_error_in_a_decoder_reaches_the_caller(viewer):

@@ -33,7 +33,7 @@ class Settings:
     tiles: Tiles
     canvas: Key
     threads: int
-    cache_bytes: int
+    cache: bool
 
 
 class Task(NamedTuple):
@@ -81,7 +81,7 @@ class Desk:
 
 
 def serve(node: Any, settings: Settings) -> None:
-    _cache.resize(settings.cache_bytes)
+    _cache.resize(CACHE_BYTES if settings.cache else 0)  # Without room, nothing is prefetched either.
     with node.threads() as me:
         desk = Desk(settings.tiles, _cache, me.rank, me.size)
         try:

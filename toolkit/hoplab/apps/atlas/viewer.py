@@ -34,19 +34,12 @@ class _Request:
 class Viewer:
     """Any thread may ask for a view. Only the latest is wanted: it cancels the one before."""
 
-    def __init__(
-        self,
-        tiles: Tiles,
-        lab: Lab,
-        *,
-        cache_bytes: int = engine.CACHE_BYTES,
-        on_progress: Callable[[str], None] | None = None,
-    ) -> None:
+    def __init__(self, tiles: Tiles, lab: Lab, *, on_progress: Callable[[str], None] | None = None) -> None:
         self.tiles, self.ranks = tiles, lab.ranks
-        self._pool, self._cache_bytes, self._on_progress = lab._pool, cache_bytes, on_progress
+        self._pool, self._on_progress = lab._pool, on_progress
         self._canvas, self._key = Canvas.create()
         self._lock = threading.Lock()
-        self._threads = THREADS
+        self._threads, self._cache = THREADS, True
         self._serial = 0
         self._wanted: _Request | None = None
         self._driver: threading.Thread | None = None
@@ -65,7 +58,19 @@ class Viewer:
             raise UsageError(f"threads must be a whole number from 1 to {MOST_THREADS}, not {threads!r}.")
         with self._lock:
             self._threads = int(threads)
-            self._steer()
+            self._end_if_outdated()
+
+    @property
+    def cache(self) -> bool:
+        return self._cache
+
+    @cache.setter
+    def cache(self, cache: bool) -> None:
+        if not isinstance(cache, bool):
+            raise UsageError(f"cache must be True or False, not {cache!r:.60}.")
+        with self._lock:
+            self._cache = cache
+            self._end_if_outdated()
 
     def request(self, view: View) -> Future[Frame]:
         view = _checked(view)
@@ -106,11 +111,15 @@ class Viewer:
         return f"In {self.tiles.folder}, {named}{more}. A grey checkerboard stands in for each."
 
     def _steer(self) -> None:
-        if self._listening and self._settings:
-            if self._settings.threads != self._threads:
-                self._tell(None)
-            elif self._wanted:
-                self._tell(self._wanted.order)
+        """Once for each order and call: the composer would count a repeated order's pieces twice."""
+        self._end_if_outdated()
+        if self._listening and self._wanted:
+            self._tell(self._wanted.order)
+
+    def _end_if_outdated(self) -> None:
+        started = self._settings
+        if self._listening and started and (started.threads, started.cache) != (self._threads, self._cache):
+            self._tell(None)
 
     def _tell(self, order: Order | None) -> None:
         """None ends the call."""
@@ -145,9 +154,7 @@ class Viewer:
             self._stop.clear()
             if self._wanted:
                 call = secrets.token_hex(8)
-                self._settings = engine.Settings(
-                    call, self.tiles, self._key, self._threads, self._cache_bytes
-                )
+                self._settings = engine.Settings(call, self.tiles, self._key, self._threads, self._cache)
             else:
                 self._driver = None
             return self._settings

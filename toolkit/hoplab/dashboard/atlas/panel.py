@@ -13,7 +13,7 @@ from ipywidgets import HTML, HBox, VBox
 
 from hoplab.apps.atlas.frame import Frame
 from hoplab.apps.atlas.maps import open_map
-from hoplab.apps.atlas.tiles import View
+from hoplab.apps.atlas.tiles import Tiles, View
 from hoplab.apps.atlas.viewer import Viewer
 from hoplab.dashboard.atlas import gauges
 from hoplab.dashboard.atlas.chart import MapChart, data_url
@@ -24,13 +24,16 @@ from hoplab.formats.text import FileWarning
 from hoplab.lab import Lab, _status_line
 
 THREAD_CHOICES = (1, 2, 4, 8, 16, 64, 256)
+DEMO_NAME = "demo terrain"
 
 
 def atlas(source: str | os.PathLike[str] | None = None, lab: Lab | None = None) -> "Atlas":
     """A map that a Lab's engines serve: a folder of JPEG tiles, one large image, or by default the demo."""
     if not isinstance(lab, Lab | None):
         raise UsageError(f"{lab!r} is not a Lab. Give one such as hl.Lab(ranks=4), or nothing.")
-    return Atlas(source, lab or _shared_lab())
+    with _status_line() as show:
+        tiles = open_map(source, show)
+    return Atlas(tiles, DEMO_NAME if source is None else Path(source).name, lab or _shared_lab())
 
 
 class _Style(anywidget.AnyWidget):
@@ -44,9 +47,7 @@ class _Style(anywidget.AnyWidget):
 class Atlas:
     """Shows itself as a cell's value. `view` composes a view without a browser."""
 
-    def __init__(self, source: str | os.PathLike[str] | None, lab: Lab) -> None:
-        with _status_line() as show:
-            tiles = open_map(source, show)
+    def __init__(self, tiles: Tiles, name: str, lab: Lab) -> None:
         self._viewer = Viewer(tiles, lab, on_progress=self._show_progress)
         self._sight: View | None = None
         self._coming: Future[Frame] | None = None
@@ -55,18 +56,20 @@ class Atlas:
         self._stills: list[DisplayHandle] = []  # That have no picture yet.
         self._complaint = ""
 
-        self._name = "demo terrain" if source is None else Path(source).name
+        self._name = name
         title = HTML(f"<b>atlas</b> <span>{escape(self._summary())}</span>").add_class("hl-name")
         self._progress = HTML().add_class("hl-progress")
         self._chart = MapChart(tiles.size, self._look_at)
         self._chips = Chips("Threads", self._choose_threads, style="hl-segments")
+        self._cache_chips = Chips("Cache", self._choose_cache, style="hl-segments")
         self._gauges, self._servers, self._note = HTML(), HTML(), HTML()
         threads = VBox([HTML("<h6>Decoding threads on each engine</h6>"), self._chips])
-        side = VBox([threads, self._gauges, self._servers]).add_class("hl-side")
+        cache = VBox([HTML("<h6>Cache and prefetch</h6>"), self._cache_chips])
+        side = VBox([threads, cache, self._gauges, self._servers]).add_class("hl-side")
         head = HBox([title, self._progress]).add_class("hl-head")
-        self._root = VBox([_Style(), head, HBox([self._chart.bridge, side]), self._note])
-        self._root.add_class("hl-workbench").add_class("hl-atlas")
-        self.threads = self._viewer.threads
+        self.root = VBox([_Style(), head, HBox([self._chart.bridge, side]), self._note])
+        self.root.add_class("hl-workbench").add_class("hl-atlas")
+        self.threads, self.cache = self._viewer.threads, self._viewer.cache
 
     @property
     def size(self) -> tuple[int, int]:
@@ -82,6 +85,16 @@ class Atlas:
     def threads(self, threads: int) -> None:
         self._viewer.threads = threads
         self._chips.offer([Option(count, str(count)) for count in THREAD_CHOICES], [threads])
+
+    @property
+    def cache(self) -> bool:
+        """Whether the engines keep and prefetch tiles. Set it to False to time the decoding of every view."""
+        return self._viewer.cache
+
+    @cache.setter
+    def cache(self, cache: bool) -> None:
+        self._viewer.cache = cache
+        self._cache_chips.offer([Option(True, "on"), Option(False, "off")], [cache])
 
     def view(self, x: int, y: int, width: int, height: int, *, shrink: int = 1) -> Frame:
         """A picture of `width` × `height` pixels from the map's (x, y), at 1/`shrink` of its size.
@@ -111,13 +124,16 @@ class Atlas:
         return f"<Atlas: {self._summary()}>"
 
     def _ipython_display_(self) -> None:
-        widget = {"version_major": 2, "version_minor": 0, "model_id": self._root.model_id}
+        widget = {"version_major": 2, "version_minor": 0, "model_id": self.root.model_id}
         display({"application/vnd.jupyter.widget-view+json": widget, "text/plain": repr(self)}, raw=True)
         self._stills.append(still := DisplayHandle())
         still.display({"text/plain": "", "text/html": '<span class="hl-still"></span>'}, raw=True)
 
     def _choose_threads(self, threads: int) -> None:
         self.threads = threads
+
+    def _choose_cache(self, cache: bool) -> None:
+        self.cache = cache
 
     def _look_at(self, sight: View | None) -> None:
         if sight is None or (sight == self._sight and self._coming and not self._coming.done()):
