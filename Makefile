@@ -4,13 +4,14 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: help lab test lint bench
+.PHONY: help lab test lint bench labs
 
 help:
 	@echo "make lab     open JupyterLab on the workbench"
 	@echo "make test    run the tests"
 	@echo "make lint    check style, types and layers"
 	@echo "make bench   compare with MPI and the machine's limits"
+	@echo "make labs    run the course's notebooks at full size"
 
 lab: $(VENV)/.installed
 	$(BIN)/hoplab lab $(ARGS)
@@ -26,6 +27,9 @@ lint: $(VENV)/.installed-lint
 
 bench: $(VENV)/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
+
+labs: $(VENV)/.installed-test
+	HOPLAB_LABS=full $(BIN)/python -m pytest -m labs --durations=0 $(ARGS)
 
 # pip is the last thing that venv makes, so an attempt that failed halfway is made again.
 $(BIN)/pip:

@@ -11,10 +11,10 @@ dependencies:
   - cloudpickle>=3.0
   - filelock>=3.13
   - ipyparallel>=9.0
+  - ipython>=8
   - ipywidgets>=8.1
   - jupyterlab>=4.4
   - matplotlib-base>=3.10
-  - nbclient>=0.10
   - nbformat>=5.10
   - networkx>=3.2
   - numba>=0.61

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.entry import Entry
-from benchmarks.peers.client import PeerLoop
-from hoplab.kernels.cases import Samples
+from benchmarks.peers.client import PeerLoop, request_for
+from benchmarks.peers.plain import loops_over, timed
+from hoplab.kernels.cases import Case, Samples
 from hoplab.kernels.measure import Field, workload_for
 from hoplab.kernels.memory import private_bytes
 from hoplab.kernels.timing import Contender
@@ -16,10 +17,24 @@ BATCH_NS = 3_000_000  # Longer than a study's, so that waking a peer is a smalle
 
 def race(node: Any, entries: Sequence[Entry], folders: Mapping[str, Path], rounds: int) -> list[Samples]:
     with Field(node, rounds, BATCH_NS) as field:
-        return [
-            _enter_peer(field, entry, folders[entry.peer]) if entry.peer else field.enter(entry.case)
-            for entry in entries
-        ]
+        return [_enter(field, entry, folders) for entry in entries]
+
+
+def _enter(field: Field, entry: Entry, folders: Mapping[str, Path]) -> Samples:
+    if entry.peer:
+        return _enter_peer(field, entry, folders[entry.peer])
+    return _enter_in_python(field, entry.case) if entry.in_python else field.enter(entry.case)
+
+
+def _enter_in_python(field: Field, case: Case) -> Samples:
+    workload, comm = workload_for(case, field.node), field.node.comm
+    workload.allocate(private_bytes)
+    loops = loops_over(comm.send, comm.recv, comm.allreduce)
+
+    def loop(warm: int, calls: int) -> int:
+        return timed(loops, request_for(workload, warm, calls), comm.rank, workload.first, workload.second)
+
+    return field.admit(Contender(loop, workload.timed_per_call, Samples()), workload.verify(loop))
 
 
 def _enter_peer(field: Field, entry: Entry, folder: Path) -> Samples:

@@ -3,9 +3,13 @@
 import math
 import os
 import platform
+import statistics
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+
+from benchmarks.pairing import ENOUGH_ROUNDS
 
 PARITY_TOLERANCE = 1.05  # "No slower than the peer" holds within the noise of a median.
 COLUMN_WIDTH = 9
@@ -55,6 +59,26 @@ class Report:
     def target(self, what: str, limit: float, unit: str, value: float | None, note: str = "") -> None:
         self.targets.append(Target(what, limit, unit, value, note))
 
+    def ratio(self, what: str, limit: float, ratio: float, note: str = "") -> None:
+        """A target for a paired ratio, which is NaN if too few rounds were quiet."""
+        if math.isnan(ratio):
+            self.target(
+                what, limit, "×", None, f"no peer, or under {ENOUGH_ROUNDS} quiet rounds {note}".strip()
+            )
+        else:
+            self.target(what, limit, "×", ratio, note)
+
+    def worst(self, what: str, limit: float, ratios: Mapping[str, float]) -> None:
+        if ratios:
+            where = _worst_point(ratios)
+            self.ratio(f"{what}, worst", limit, ratios[where], f"at {where}")
+
+    def mean(self, what: str, limit: float, ratios: Mapping[str, float]) -> None:
+        if ratios:
+            mean, where = math.exp(statistics.fmean(map(math.log, ratios.values()))), _worst_point(ratios)
+            note = f"at {where}" if math.isnan(mean) else f"over {len(ratios)} points"
+            self.ratio(f"{what}, geometric mean", limit, mean, note)
+
     def verdicts(self) -> None:
         if not self.targets:
             return
@@ -69,6 +93,10 @@ class Report:
                 value,
                 target.note,
             )
+
+
+def _worst_point(ratios: Mapping[str, float]) -> str:
+    return max(ratios, key=lambda point: math.inf if math.isnan(ratios[point]) else ratios[point])
 
 
 def _text(cell: object) -> str:

@@ -22,6 +22,14 @@ def _connect(path: Path) -> socket.socket:
     return line
 
 
+def request_for(workload: Workload, warm: int, calls: int, with_data: bool = False) -> Request:
+    operation, buffers = (
+        OPERATIONS.index(workload.case.operation),
+        (workload.first_bytes, workload.second_bytes),
+    )
+    return Request(operation, workload.case.size_bytes, *buffers, with_data, warm, calls, **workload.shape())
+
+
 class PeerLoop:
     """A workload's loop, run by a peer."""
 
@@ -53,18 +61,10 @@ class PeerLoop:
         return timed_ns
 
     def _request(self, warm: int, calls: int, with_data: bool) -> bytes:
-        workload, size_bytes = self._workload, self._workload.case.size_bytes
-        if self._memcpy:
-            request = Request(
-                OPERATIONS.index("memcpy"), size_bytes, size_bytes, size_bytes, False, warm, calls
-            )
-        else:
-            operation, buffers = (
-                OPERATIONS.index(workload.case.operation),
-                (workload.first_bytes, workload.second_bytes),
-            )
-            request = Request(operation, size_bytes, *buffers, with_data, warm, calls, **workload.shape())
-        return REQUEST.pack(*request)
+        if not self._memcpy:
+            return REQUEST.pack(*request_for(self._workload, warm, calls, with_data))
+        size = self._workload.case.size_bytes
+        return REQUEST.pack(*Request(OPERATIONS.index("memcpy"), size, size, size, False, warm, calls))
 
     def _reply(self) -> int:
         reply = memoryview(bytearray(REPLY.size))

@@ -2,16 +2,17 @@
 
 import contextlib
 import os
+import platform
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
-from benchmarks.peers.libraries import MPICH, OPEN_MPI, ROOT, Library, PeerError
+from benchmarks.peers.libraries import INTEL_MPI, MPICH, OPEN_MPI, ROOT, WITH_NUMBA_MPI, Library, PeerError
 from hoplab.errors import HoplabError
 from hoplab.native.isolation import isolated, mpi_files
 
@@ -22,29 +23,37 @@ END_SECONDS = 5
 @dataclass(frozen=True)
 class Peer:
     library: Library
-    in_python: bool = False
+    binding: str | None = None  # The Python package that calls the library, in place of a C program.
+    module: str = "benchmarks.peers.server"
 
     def command(self, ranks: int, folder: Path) -> list[str]:
         library = self.library
-        python = [library.program("python"), "-m", "benchmarks.peers.server"]
-        server = python if self.in_python else [library.c_server()]
-        return [library.program("mpiexec"), *library.launcher_options, "-n", str(ranks), *server, str(folder)]
+        python = [library.program("python"), "-m", self.module]
+        server = [*python, self.binding] if self.binding else [library.c_server()]
+        return [*library.launcher(ranks), *server, str(folder)]
 
 
-PEERS = {"MPICH": Peer(MPICH), "Open MPI": Peer(OPEN_MPI), "mpi4py": Peer(OPEN_MPI, in_python=True)}
-C_PEERS = [name for name, peer in PEERS.items() if not peer.in_python]
+PEERS = {
+    "MPICH": Peer(MPICH),
+    "Open MPI": Peer(OPEN_MPI),
+    **({"Intel MPI": Peer(INTEL_MPI)} if platform.machine() == "x86_64" else {}),
+    "mpi4py": Peer(OPEN_MPI, "mpi4py"),
+    "numba-mpi": Peer(WITH_NUMBA_MPI, "numba-mpi"),
+}
+C_PEERS = ["MPICH", "Open MPI"]  # What the targets name. The further aims take every C library.
+EVERY_C_PEER = [name for name, peer in PEERS.items() if not peer.binding]
 
 
-def versions() -> str:
-    return ", ".join(f"{name} {PEERS[name].library.version}" for name in C_PEERS)
+def versions(names: Sequence[str] = C_PEERS) -> str:
+    return ", ".join(f"{name} {PEERS[name].library.version}" for name in names)
 
 
 @contextlib.contextmanager
-def serving(name: str, ranks: int) -> Iterator[Path]:
+def serving(name: str, ranks: int, peer: Peer | None = None) -> Iterator[Path]:
     """A folder with a socket for each of the peer's ranks. The peer also ends if its engines die."""
     with tempfile.TemporaryDirectory(prefix="hoplab-peer-") as temporary:
         folder = Path(temporary)
-        command = isolated(PEERS[name].command(ranks, folder))
+        command = isolated((peer or PEERS[name]).command(ranks, folder))
         with (folder / "log").open("w") as log:
             launcher = subprocess.Popen(
                 command,

@@ -4,14 +4,17 @@ import hashlib
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+from filelock import FileLock
 
 from hoplab.errors import HoplabError
 
 ROOT = Path(__file__).parents[2]
 SOURCE = Path(__file__).with_name("server.c")
 SETUP_SECONDS = 900
+INTEL_WHEEL = "impi-rt"
 
 
 class PeerError(HoplabError):
@@ -22,6 +25,7 @@ class PeerError(HoplabError):
 class Library:
     wheel: str
     launcher_options: tuple[str, ...] = ()
+    beside: tuple[str, ...] = ("mpi4py", "numpy")  # What else its environment holds.
 
     @property
     def home(self) -> Path:
@@ -29,37 +33,55 @@ class Library:
 
     @property
     def installed(self) -> bool:
-        return all(any(self.home.glob(f"lib/*/site-packages/{name}-*-info")) for name in self._packages)
+        return all(map(self._record, (self.wheel, *self.beside)))
 
     @property
     def version(self) -> str:
-        return next(self.home.glob(f"lib/*/site-packages/{self.wheel}-*-info")).stem.partition("-")[2]
+        return self._record(self.wheel)[0].stem.partition("-")[2]
 
-    @property
-    def _packages(self) -> tuple[str, ...]:
-        return (self.wheel, "mpi4py", "numpy")
+    def _record(self, package: str) -> list[Path]:
+        return list(self.home.glob(f"lib/*/site-packages/{package.replace('-', '_')}-*-info"))
 
     def program(self, name: str) -> str:
         """A program of this environment, which is made on first need."""
-        if not self.installed:
-            print(f"Installing {self.wheel} into .peers/", file=sys.stderr)
-            _run(f"make an environment for {self.wheel}", sys.executable, "-m", "venv", self.home)
-            pip = (self.home / "bin/python", "-m", "pip", "install", "--quiet", "--only-binary=:all:")
-            _run(f"install {self.wheel}", *pip, *self._packages)
+        with self._turn():
+            if not self.installed:
+                print(f"Installing {self.wheel} into .peers/", file=sys.stderr)
+                _run(f"make an environment for {self.wheel}", sys.executable, "-m", "venv", self.home)
+                pip = (self.home / "bin/python", "-m", "pip", "install", "--quiet", "--only-binary=:all:")
+                _run(f"install {self.wheel}", *pip, self.wheel, *self.beside)
         return str(self.home / "bin" / name)
+
+    def launcher(self, ranks: int) -> list[str]:
+        return [*self.environment, self.program("mpiexec"), *self.launcher_options, "-n", str(ranks)]
 
     def c_server(self) -> str:
         server = self.home / f"server-{hashlib.sha256(SOURCE.read_bytes()).hexdigest()[:12]}"
-        if not server.exists():
-            if not shutil.which("cc"):
-                raise PeerError("the C peers need a compiler named cc. Install gcc or clang.")
-            _run(f"compile {SOURCE.name}", self.program("mpicc"), "-O3", "-o", server, SOURCE)
+        compiler = self.program("mpicc")
+        with self._turn():
+            if not server.exists():
+                if not shutil.which("cc"):
+                    raise PeerError("the C peers need a compiler named cc. Install gcc or clang.")
+                _run(f"compile {SOURCE.name}", *self.environment, compiler, "-O3", "-o", server, SOURCE)
         return str(server)
+
+    @property
+    def environment(self) -> tuple[str, ...]:
+        """What goes before a command, for a library that cannot find its own files."""
+        return ("env", f"I_MPI_ROOT={self.home}") if self.wheel == INTEL_WHEEL else ()
+
+    def _turn(self) -> FileLock:
+        self.home.parent.mkdir(exist_ok=True)
+        return FileLock(self.home.with_suffix(".lock"), timeout=SETUP_SECONDS)
 
 
 MPICH = Library("mpich")
 # Engines pin the ranks, each to the core of the engine that it serves.
 OPEN_MPI = Library("openmpi", ("--allow-run-as-root", "--oversubscribe", "--bind-to", "none"))
+WITH_NUMBA_MPI = replace(OPEN_MPI, beside=(*OPEN_MPI.beside, "numba-mpi"))
+INTEL_MPI = Library(
+    INTEL_WHEEL, ("-genv", "I_MPI_PIN", "0", "-genv", "I_MPI_FABRICS", "shm"), ("impi-devel",)
+)
 
 
 def _run(purpose: str, *command: str | Path) -> None:

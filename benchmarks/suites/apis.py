@@ -1,12 +1,10 @@
 """The studied APIs on two pinned ranks, beside C MPI, `comm` and a cache line's crossing."""
 
 import contextlib
-import math
 
 from benchmarks.arena import Arena, open_arena
 from benchmarks.entry import Entry
 from benchmarks.options import Options
-from benchmarks.pairing import ENOUGH_ROUNDS
 from benchmarks.peers.launch import C_PEERS, versions
 from benchmarks.report import Report
 from hoplab.algorithms.planner import Planner
@@ -47,9 +45,9 @@ def _latency(arena: Arena, apis: list[str], report: Report) -> None:
         times = map(paired.median_us, (api, *C_PEERS))
         report.row(api, *times, paired.crossing_ns / 1000, crossings, to_mpi, paired.rounds)
         if api == "sisci":
-            _target(report, "sisci ping-pong, 8 B, to the crossing", MOST_CROSSINGS, crossings)
+            report.ratio("sisci ping-pong, 8 B, to the crossing", MOST_CROSSINGS, crossings)
         elif api in MESSAGE_PASSING:
-            _target(report, f"{api} ping-pong, 8 B, to the faster C MPI", 1.0, to_mpi)
+            report.ratio(f"{api} ping-pong, 8 B, to the faster C MPI", 1.0, to_mpi)
 
 
 def _bandwidth(arena: Arena, apis: list[str], report: Report) -> None:
@@ -65,12 +63,5 @@ def _bandwidth(arena: Arena, apis: list[str], report: Report) -> None:
             cells += [*(LONG_BYTES / paired.median_us(name) / 1000 for name in cases), 1 / slowdown]
             if api in MESSAGE_PASSING and buffers == "shared":  # The default.
                 what = f"{api} bandwidth, 1 MiB, time to comm's"
-                _target(report, what, 1 / LEAST_BANDWIDTH_SHARE, slowdown)
+                report.ratio(what, 1 / LEAST_BANDWIDTH_SHARE, slowdown)
         report.row(api, *cells)
-
-
-def _target(report: Report, what: str, limit: float, ratio: float) -> None:
-    if math.isnan(ratio):
-        report.target(what, limit, "×", None, f"under {ENOUGH_ROUNDS} quiet rounds")
-    else:
-        report.target(what, limit, "×", ratio)

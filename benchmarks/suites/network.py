@@ -6,7 +6,7 @@ import shutil
 import statistics
 import subprocess
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -56,7 +56,7 @@ def _tcp(rig: Any, sizes: Sequence[int], report: Report) -> None:
                 where, *map(paired.median_us, ("tcp", "peer")), ratio, netpipe_us, ratios["NPtcp"][where]
             )
     for peer, found in ratios.items():
-        _worst(report, f"TCP ping-pong to {peer}, worst", 1.0, found)
+        report.worst(f"TCP ping-pong to {peer}", 1.0, found)
 
 
 def _beside_nptcp(rig: Rig, case: Case) -> tuple[float, float]:
@@ -102,7 +102,7 @@ def _library(name: str, sizes: Sequence[int], report: Report) -> None:
                     report.row(operation, format_size(size), c_us, paired.median_us("api"), ratio, *ours)
                     within = (ratio - 1) * c_us <= ALLOWANCE_US
                     ratios[f"{operation} {format_size(size)}"] = min(ratio, 1.1) if within else ratio
-        _worst(report, f"API mpi to C on {name} (or within 50 ns), worst", 1.1, ratios)
+        report.worst(f"API mpi to C on {name} (or within 50 ns)", 1.1, ratios)
         _island(rig, "mpi", sizes, report, f" on {name}")
 
 
@@ -121,7 +121,7 @@ def _island(rig: Rig, alone: str, sizes: Sequence[int], report: Report, on: str 
         paired = _pair(both, 4 * TRIES)
         ratios[format_size(size)] = ratio = paired.ratio("hybrid", [alone])
         report.row(format_size(size), paired.median_us(alone), paired.median_us("hybrid"), ratio)
-    _worst(report, f"inside an island to {alone} alone{on}, worst", 1.2, ratios)
+    report.worst(f"inside an island to {alone} alone{on}", 1.2, ratios)
 
 
 def _gateway(report: Report) -> None:
@@ -139,7 +139,7 @@ def _gateway(report: Report) -> None:
     report.table("1 MiB messages over two hops: MB/s", *paired.times_us)
     report.row(*(case.size_bytes / paired.median_us(name) for name in paired.times_us))
     ratio = paired.ratio("gateway", [name for name in paired.times_us if name != "gateway"])
-    _worst(report, "time through a gateway to the faster bare relay", 1 / 0.8, {"1 MiB": ratio})
+    report.ratio("time through a gateway to the faster bare relay, 1 MiB", 1 / 0.8, ratio)
 
 
 def _samples(rig: Rig, case: Case, rounds: int, ranks: int) -> Samples:
@@ -158,13 +158,3 @@ def _pair(take: Callable[[], dict[str, Samples]], tries: int) -> Paired:
         if Paired.of(total).enough:
             break
     return Paired.of(total)
-
-
-def _worst(report: Report, what: str, limit: float, ratios: Mapping[str, float]) -> None:
-    if missing := [where for where, ratio in ratios.items() if math.isnan(ratio)]:
-        report.target(
-            what, limit, "×", None, f"no peer, or under {ENOUGH_ROUNDS} quiet rounds, at {missing[0]}"
-        )
-    else:
-        worst = max(ratios, key=ratios.__getitem__)
-        report.target(what, limit, "×", ratios[worst], f"at {worst}")

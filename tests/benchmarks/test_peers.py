@@ -31,9 +31,9 @@ def test_a_peers_loops_pass_the_same_check_as_ours(name):
     peer = PEERS[name]
     if not (peer.library.installed and shutil.which("cc")):
         pytest.skip(f"{name} is not in .peers/ (make bench installs it), or there is no C compiler")
-    operations = ("pingpong", "allreduce") if peer.in_python else set(OPERATIONS) - {"memcpy"}
+    operations = ("pingpong", "allreduce") if peer.binding else set(OPERATIONS) - {"memcpy"}
     entries = [Entry(Case(operation, 4096), name) for operation in operations]
-    entries.append(Entry(Case("allreduce" if peer.in_python else "reduce_scatter", 13), name))
+    entries.append(Entry(Case("allreduce" if peer.binding else "reduce_scatter", 13), name))
 
     def race(node):
         from benchmarks.race import race

@@ -6,8 +6,10 @@ import numpy as np
 from numba import types
 from numba.extending import overload_method
 
+from hoplab.apis import comm_calls as calls
 from hoplab.apis import matching, messages
 from hoplab.apis.channel import Channel
+from hoplab.apis.comm_calls import forwarding_method
 from hoplab.apis.handle import allocating_method, method
 from hoplab.apis.messages import Circle
 from hoplab.apis.scripts import BUCKETS, members_of, mix_counts, names_key, run_collective, run_keyed
@@ -21,31 +23,6 @@ from hoplab.native.upcalls import check, checked, upcall
 from hoplab.transports.station import Station
 
 MOST_CONTEXTS = 1 << 14  # A packet has 15 bits for a context, and a communicator's is doubled.
-
-
-@inner
-def _found(comm: "Comm", outcome: int) -> Status:
-    check(outcome)
-    return Status(comm.found_source, comm.found_tag, comm.found_count)
-
-
-@inner
-def _collective(
-    comm: "Comm",
-    name: str,
-    out: np.ndarray | None,
-    got: np.ndarray | None,
-    op: str,
-    root: int,
-    algorithm: str,
-) -> None:
-    a, b = span_of(out, False), span_of(got, True)
-    key = names_key(name, op, algorithm)
-    check(
-        run_keyed(
-            comm, key, name, a.data, a.nbytes, a.element, b.data, b.nbytes, b.element, op, root, algorithm, 0
-        )
-    )
 
 
 @inner
@@ -73,26 +50,20 @@ def _with_counts(
 class Comm(Circle):
     """Ranks 0 to `size` - 1, of which this one is `rank`. Buffers are contiguous NumPy arrays."""
 
-    @method
+    @forwarding_method
     def send(self, array: np.ndarray, to: int, tag: int = 0) -> None:
         """Returns once `array` may change. Above 4 KiB, that may be only after the receive has begun."""
-        out = span_of(array, False)
-        check(messages.send(self, out.data, out.nbytes, out.element, to, tag))
+        calls.send(self, array, to, tag)
 
-    @method
+    @forwarding_method
     def recv(self, array: np.ndarray, source: int, tag: int = 0) -> Status:
         """The message may be shorter than `array`. `source` may be ANY_SOURCE, and `tag` ANY_TAG."""
-        got = span_of(array, True)
-        return _found(self, messages.recv(self, got.data, got.nbytes, got.element, source, tag))
+        return calls.recv(self, array, source, tag)
 
-    @method
+    @forwarding_method
     def sendrecv(self, out: np.ndarray, to: int, got: np.ndarray, source: int, tag: int = 0) -> Status:
         """Send and receive at once, which cannot deadlock in a ring."""
-        a, b = span_of(out, False), span_of(got, True)
-        outcome = messages.sendrecv(
-            self, a.data, a.nbytes, a.element, to, b.data, b.nbytes, b.element, source, tag
-        )
-        return _found(self, outcome)
+        return calls.sendrecv(self, out, to, got, source, tag)
 
     @method
     def isend(self, array: np.ndarray, to: int, tag: int = 0) -> "Pending":
@@ -112,7 +83,7 @@ class Comm(Circle):
     @method
     def wait(self, pending: "Pending") -> Status:
         """The same as `pending.wait()`."""
-        return _found(pending.comm, messages.wait(pending.comm, pending.ticket))
+        return calls.found(pending.comm, messages.wait(pending.comm, pending.ticket))
 
     @method
     def test(self, pending: "Pending") -> bool:
@@ -129,34 +100,34 @@ class Comm(Circle):
         """A communicator for each `color`, its ranks ordered by `key` and then by their rank here."""
         return Comm(check(_split(self, color, key)))
 
-    @method
+    @forwarding_method
     def barrier(self, algorithm: str = "auto") -> None:
-        _collective(self, "barrier", None, None, "", 0, algorithm)
+        calls.collective(self, "barrier", None, None, "", 0, algorithm)
 
-    @method
+    @forwarding_method
     def bcast(self, array: np.ndarray, root: int = 0, algorithm: str = "auto") -> None:
-        _collective(self, "bcast", array, array, "", root, algorithm)
+        calls.collective(self, "bcast", array, array, "", root, algorithm)
 
-    @method
+    @forwarding_method
     def scatter(
         self, out: np.ndarray | None, got: np.ndarray, root: int = 0, algorithm: str = "auto"
     ) -> None:
         """Block r of the root's `out` to rank r. The others' `out` is ignored."""
-        _collective(self, "scatter", out, got, "", root, algorithm)
+        calls.collective(self, "scatter", out, got, "", root, algorithm)
 
-    @method
+    @forwarding_method
     def gather(self, out: np.ndarray, got: np.ndarray | None, root: int = 0, algorithm: str = "auto") -> None:
         """Rank r's `out` to block r of the root's `got`. The others' `got` is ignored."""
-        _collective(self, "gather", out, got, "", root, algorithm)
+        calls.collective(self, "gather", out, got, "", root, algorithm)
 
-    @method
+    @forwarding_method
     def allgather(self, out: np.ndarray, got: np.ndarray, algorithm: str = "auto") -> None:
-        _collective(self, "allgather", out, got, "", 0, algorithm)
+        calls.collective(self, "allgather", out, got, "", 0, algorithm)
 
-    @method
+    @forwarding_method
     def alltoall(self, out: np.ndarray, got: np.ndarray, algorithm: str = "auto") -> None:
         """Block b of rank r's `out` to block r of rank b's `got`."""
-        _collective(self, "alltoall", out, got, "", 0, algorithm)
+        calls.collective(self, "alltoall", out, got, "", 0, algorithm)
 
     @method
     def scatterv(
@@ -201,27 +172,27 @@ class Comm(Circle):
         """`out_counts[r]` elements to rank r and `got_counts[r]` from it, end to end in both arrays."""
         _with_counts(self, "alltoall", out, got, out_counts, got_counts, 0, algorithm)
 
-    @method
+    @forwarding_method
     def reduce(
         self, out: np.ndarray, got: np.ndarray | None, op: str = "sum", root: int = 0, algorithm: str = "auto"
     ) -> None:
-        _collective(self, "reduce", out, got, op, root, algorithm)
+        calls.collective(self, "reduce", out, got, op, root, algorithm)
 
-    @method
+    @forwarding_method
     def allreduce(self, out: np.ndarray, got: np.ndarray, op: str = "sum", algorithm: str = "auto") -> None:
-        _collective(self, "allreduce", out, got, op, 0, algorithm)
+        calls.collective(self, "allreduce", out, got, op, 0, algorithm)
 
-    @method
+    @forwarding_method
     def reduce_scatter(
         self, out: np.ndarray, got: np.ndarray, op: str = "sum", algorithm: str = "auto"
     ) -> None:
         """Rank r gets part r of the result, as `np.array_split` cuts it."""
-        _collective(self, "reduce_scatter", out, got, op, 0, algorithm)
+        calls.collective(self, "reduce_scatter", out, got, op, 0, algorithm)
 
-    @method
+    @forwarding_method
     def scan(self, out: np.ndarray, got: np.ndarray, op: str = "sum", algorithm: str = "auto") -> None:
         """Rank r gets the reduction over ranks 0 to r."""
-        _collective(self, "scan", out, got, op, 0, algorithm)
+        calls.collective(self, "scan", out, got, op, 0, algorithm)
 
 
 class Pending(NamedTuple):
