@@ -11,6 +11,8 @@ from typing import Literal
 from hoplab.errors import unknown_name
 from hoplab.transports.registry import TRANSPORTS
 
+STACKS = ("bip/shm", "bip/tcp", "sisci/shm")  # An API's channel on a transport, as the transport of `deck`.
+
 
 @dataclass(frozen=True)
 class Api:
