@@ -7,13 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from benchmarks.peers.libraries import MPICH, OPEN_MPI
-from benchmarks.rig import Group, Rig
+from benchmarks.layouts import layout
+from benchmarks.rig import Rig
 from hoplab.native.isolation import can_isolate
-from hoplab.transports.places import LOOPBACK, Place
 
-LIBRARIES = {"mpich": MPICH, "openmpi": OPEN_MPI}
-OUTER = "127.0.0.2"
 _started = {}
 
 
@@ -27,23 +24,6 @@ def need(*libraries):
             library.program("mpiexec")  # Installs it.
     elif missing:
         pytest.skip(f"needs {' and '.join(missing)}")
-
-
-def on(island, **more):
-    return Place(island, address=LOOPBACK, **more)
-
-
-def layout(name):
-    if name in LIBRARIES:
-        return [Group([Place()] * 4, LIBRARIES[name])]
-    if name == "islands":  # Shared memory, direct TCP, and TCP through one gateway and through two.
-        a, b = (on(island, gateway=True, outer_address=OUTER) for island in "ab")
-        return [Group([on("a"), on("b"), a, b])]
-    return [  # HyMPI.
-        Group([on("mpich", inside="mpi"), on("mpich", inside="mpi", gateway=True)], MPICH),
-        Group([on("openmpi", inside="mpi")] * 2, OPEN_MPI),
-        Group([on("plain")] * 2),
-    ]
 
 
 def rig(name):
@@ -70,7 +50,7 @@ def over(request):
         return SimpleNamespace(transport=request.param, call=partial(lab.call, transport=request.param))
     transport = "hybrid" if request.param == "islands" else "mpi"
 
-    def call(function, *args, ranks=None):
+    def call(function, *args, ranks=None, timeout=None):  # A rig has a deadline of its own.
         return rig(request.param).call(function, *args, ranks=ranks, transport=transport)
 
     return SimpleNamespace(transport=transport, call=call)

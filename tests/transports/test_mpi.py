@@ -18,7 +18,7 @@ from tests.transports.test_messages import pass_round, storm
 COLLECTIVES = [name for name, traits in OPERATIONS.items() if traits.collective]
 
 
-@pytest.fixture(scope="module", params=list(labs.LIBRARIES))
+@pytest.fixture(scope="module", params=["mpich", "openmpi"])
 def library(request):
     return request.param
 
