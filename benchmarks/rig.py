@@ -44,12 +44,7 @@ class Group:
         rank = [sys.executable, "-m", "benchmarks.rig", str(path), str(first_rank)]
         if self.library is None:
             return " ".join(f"PMI_RANK={index} {shlex.join(rank)} &" for index in range(len(self.places)))
-        launcher = [
-            self.library.program("mpiexec"),
-            *self.library.launcher_options,
-            "-n",
-            str(len(self.places)),
-        ]
+        launcher = self.library.launcher(len(self.places))
         binary = next(self.library.home.glob("lib/libmpi.so.*"))
         return shlex.join(["env", f"MPI4PY_LIBMPI={binary}", *launcher, *rank]) + " &"
 

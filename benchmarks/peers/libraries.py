@@ -52,8 +52,15 @@ class Library:
                 _run(f"install {self.wheel}", *pip, self.wheel, *self.beside)
         return str(self.home / "bin" / name)
 
-    def launcher(self, ranks: int) -> list[str]:
-        return [*self.environment, self.program("mpiexec"), *self.launcher_options, "-n", str(ranks)]
+    def launcher(self, ranks: int, *options: str) -> list[str]:
+        return [
+            *self.environment,
+            self.program("mpiexec"),
+            *self.launcher_options,
+            *options,
+            "-n",
+            str(ranks),
+        ]
 
     def c_server(self) -> str:
         server = self.home / f"server-{hashlib.sha256(SOURCE.read_bytes()).hexdigest()[:12]}"
@@ -68,7 +75,8 @@ class Library:
     @property
     def environment(self) -> tuple[str, ...]:
         """What goes before a command, for a library that cannot find its own files."""
-        return ("env", f"I_MPI_ROOT={self.home}") if self.wheel == INTEL_WHEEL else ()
+        places = ("env", f"I_MPI_ROOT={self.home}", f"LD_LIBRARY_PATH={self.home / 'lib'}")
+        return places if self.wheel == INTEL_WHEEL else ()
 
     def _turn(self) -> FileLock:
         self.home.parent.mkdir(exist_ok=True)
