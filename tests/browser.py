@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -19,16 +20,34 @@ SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false"},
 }
 
-# BokehJS's own view of the plot in an element: the legend's labels, and how many points each has.
-READ_PLOT = """element => {
-  const view = [...(globalThis.Bokeh?.index ?? [])].find(
-    (view) => view.model.type == "Figure" && element.contains(view.el) && !view.el.closest(".hl-pending"));
+# BokehJS's own views of the figures in sight within an element.
+FIGURES = """const figures = (element) => [...(globalThis.Bokeh?.index ?? [])]
+  .filter((view) => element.contains(view.el) && !view.el.closest(".hl-pending") && view.el.checkVisibility())
+  .sort((one, other) => (one.el.compareDocumentPosition(other.el) & Node.DOCUMENT_POSITION_FOLLOWING ? -1 : 1))
+  .flatMap((view) => view.child_views ?? [view]);"""
+# The first figure's labels, and how many points each has.
+READ_PLOT = (
+    "element => {"
+    + FIGURES
+    + """
   const series = {};
-  for (const { data_source, visible } of view?.model.renderers ?? []) {
-    series[data_source.data.label[0]] = { points: data_source.data.label.length, visible };
+  for (const { data_source: { data }, visible } of figures(element)[0]?.model.renderers ?? []) {
+    if (data.label) series[data.label[0]] = { points: data.label.length, visible };
   }
   return series;
 }"""
+)
+ON_SCREEN = (
+    "(element, [x, y, index]) => {"
+    + FIGURES
+    + """
+  const view = figures(element)[index];
+  if (!view?.is_idle) return null;
+  view.el.scrollIntoView({ block: "center" });
+  const box = view.el.getBoundingClientRect();
+  return [box.x + view.frame.x_scale.compute(x), box.y + view.frame.y_scale.compute(y)];
+}"""
+)
 
 
 class Notebook:
@@ -86,6 +105,10 @@ class Notebook:
     def plot(self, within):
         return within.evaluate(READ_PLOT)
 
+    def tap(self, within, x, y, figure=0):
+        """Click a figure at a place given in the units of its axes."""
+        self.page.mouse.click(*self.until(lambda: within.evaluate(ON_SCREEN, [x, y, figure]), "the figure"))
+
     def saved(self):
         self.command("docmanager:save")
         return nbformat.read(self.path, as_version=4)
@@ -110,14 +133,20 @@ def chromium_path():
     return path
 
 
-@pytest.fixture
-def chromium(chromium_path):
-    """One a test: while Playwright is open its event loop runs, and would get in other tests' way."""
+@contextmanager
+def _launched(chromium_path):
     expect.set_options(timeout=PATIENCE_SECONDS * 1000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium_path)
         yield browser
         browser.close()
+
+
+@pytest.fixture
+def chromium(chromium_path):
+    """One a test: while Playwright is open its event loop runs, and would get in other tests' way."""
+    with _launched(chromium_path) as browser:
+        yield browser
 
 
 @pytest.fixture(scope="session")
@@ -172,6 +201,17 @@ def open_notebook(chromium, jupyterlab, tmp_path):
 
     Afterwards it checks that the page raised no error and sent nothing beyond localhost.
     """
+    yield from _notebooks(chromium, jupyterlab, tmp_path)
+
+
+@pytest.fixture(scope="module")
+def open_shared_notebook(chromium_path, jupyterlab, tmp_path_factory):
+    """The same for a whole file of tests, none of which may then ask for `chromium` or `open_notebook`."""
+    with _launched(chromium_path) as browser:
+        yield from _notebooks(browser, jupyterlab, tmp_path_factory.mktemp("screenshots"))
+
+
+def _notebooks(chromium, jupyterlab, screenshots):
     address, token, root = jupyterlab
     opened = []
 
@@ -192,7 +232,7 @@ def open_notebook(chromium, jupyterlab, tmp_path):
 
     yield open_notebook
     for notebook in opened:
-        notebook.page.screenshot(path=tmp_path / f"{notebook.path.stem}.png")
+        notebook.page.screenshot(path=screenshots / f"{notebook.path.stem}.png")
         notebook.page.evaluate("jupyterapp.serviceManager.sessions.shutdownAll()")
         notebook.page.close()
         assert notebook.outside_requests() == []

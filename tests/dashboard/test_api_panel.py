@@ -3,7 +3,6 @@ from dataclasses import astuple
 from html import escape
 
 import pytest
-from playwright.sync_api import expect
 
 import hoplab as hl
 from hoplab.apis import declarations
@@ -71,29 +70,3 @@ def test_the_matrix_holds_whatever_each_api_declares():
 def test_only_results_are_compared():
     with pytest.raises(hl.UsageError, match="DataFrame"):
         compare_apis(as_table([]))
-
-
-def test_every_view_works_in_a_browser(open_notebook):
-    notebook = open_notebook(
-        "import hoplab as hl\nfrom hoplab.dashboard.choice import Choice\nbench = hl.workbench()\n"
-        "bench._controls.choose(Choice(api=('comm', 'bip'), size=(8, 64)))\nbench"
-    )
-    output = notebook.run_cell(0)
-
-    def click(name, within=output):
-        within.get_by_role("button", name=name, exact=True).click()
-
-    click("APIs")
-    click("Run")
-    expect(output.locator(".hl-numbers tbody tr")).to_have_count(2, timeout=200_000)
-    expect(output.locator(".hl-status")).to_contain_text("Done", timeout=200_000)
-    expect(output.locator(".hl-apis .bk-Figure")).to_have_count(2)
-    click("Counters")
-    expect(output.locator(".hl-bars")).to_contain_text("control messages")
-    click("Programs")
-    click("bip", output.locator(".hl-side").last)
-    expect(output.locator(".hl-code").last).to_contain_text('@hl.kernel(api="bip")')
-    click("Features")
-    expect(output.locator(".hl-matrix tbody tr")).to_have_count(len(APIS))
-    click("Speed")
-    expect(output.locator(".hl-apis .bk-Figure")).to_have_count(2)

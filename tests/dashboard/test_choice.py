@@ -43,7 +43,7 @@ def test_the_last_value_of_a_field_stays():
 
 def test_each_preset_compares_several_series():
     for preset in presets():
-        assert len(preset.value.study().points()) >= 2 * len(preset.value.sizes()), preset.label
+        assert len(preset.choice.study().points()) >= 2 * len(preset.choice.sizes()), preset.question
 
 
 def test_any_sequence_of_clicks_describes_a_study():

@@ -1,13 +1,10 @@
+import re
+
 import pandas as pd
-from playwright.sync_api import expect
 
-from hoplab.dashboard.cluster.matrix import CROWDED, matrices
-
-CELL = """
 import hoplab as hl
-
-hl.workbench(hl.Lab(islands=[hl.Island("east", 2, gateways=1), hl.Island("west")]))
-"""
+from hoplab.dashboard.cluster.matrix import CROWDED, matrices
+from hoplab.dashboard.cluster.panel import Panel
 
 
 def test_the_grids_shade_slow_pairs_and_keep_names_as_text():
@@ -29,17 +26,13 @@ def test_the_grids_shade_slow_pairs_and_keep_names_as_text():
     assert CROWDED in matrices(table.assign(**alike, **flags))
 
 
-def test_the_tab_measures_every_pair_and_flat_against_hierarchical(open_notebook):
-    notebook = open_notebook(CELL)
-    notebook.page.keyboard.press("Shift+Enter")
-    output = notebook.output(0)
-    output.get_by_role("button", name="Cluster", exact=True).click()
-    output.get_by_role("button", name="Measure", exact=True).click()
-    panel = output.locator(".hl-cluster")
-    status = panel.locator(".hl-status")
-    notebook.until(lambda: status.locator(".hl-error").count() or "Done" in status.inner_text(), "the end")
-    expect(status).to_have_text("Done.")
-    ways = panel.locator("table").first.locator("td small").all_inner_texts()
+def test_the_tab_measures_every_pair_and_flat_against_hierarchical():
+    with hl.Lab(islands=[hl.Island("east", 2, gateways=1), hl.Island("west")]) as lab:
+        panel = Panel(lab)
+        panel.measure_button.click()
+        panel.worker.join(250)
+    assert panel.status.value == "Done."
+    ways = re.findall("<small>([^<]*)</small></td>", panel.pairs.value.partition("</table>")[0])
     assert ways == ["shm", "tcp", "shm", "tcp +1", "tcp", "tcp +1"]
-    curves = notebook.until(lambda: notebook.plot(panel), "the curves")
-    assert {"hierarchical", "recursive_doubling"} <= {label.partition(":")[0] for label in curves}
+    (chart,) = panel.pictures()
+    assert {"hierarchical", "recursive_doubling"} <= {one.label.partition(":")[0] for one in chart.series}

@@ -1,10 +1,11 @@
 import pytest
-from playwright.sync_api import expect
 
+from hoplab.dashboard.code import script
 from hoplab.dashboard.crossover import panel as panels
 from hoplab.dashboard.crossover.cases import modes_of
 from hoplab.dashboard.session import Session
 from hoplab.dashboard.tabs.crossover import Crossover
+from hoplab.plots.picture import png
 
 
 @pytest.fixture
@@ -58,15 +59,9 @@ def test_a_tap_opens_the_mode_of_its_region(panel, operation):
                 assert len(panel.viewer.messages.data["xs"]) > 0
 
 
-def test_the_map_answers_a_tap_and_a_slider_in_a_browser(open_notebook):
-    small = "from hoplab.dashboard.crossover import panel; panel.RANKS = panel.RANKS[:4]"
-    output = open_notebook(f"{small}\nimport hoplab as hl; hl.workbench()").run_cell(0)
-    output.get_by_role("button", name="Direct or combining", exact=True).click()
-    expect(output).to_contain_text("on mesh:4x4")
-    expect(output).not_to_contain_text("building schedules")
-    tree = output.locator(".bk-Row .bk-Figure:visible").nth(1)
-    box = tree.bounding_box()
-    tree.click(position={"x": box["width"] * 0.27, "y": 50})
-    expect(output).to_contain_text("recursive halving on fattree:arity=2,levels=3")
-    output.locator(".widget-hslider", has_text="tₛ =").get_by_role("slider").press("Home")
-    expect(output.locator("tr", has_text="fastest")).to_contain_text("7 (ports)")
+def test_the_code_and_the_pictures_are_of_what_is_open(panel):
+    panel.tap("fat tree", 8, 100)
+    exec(script(panel.code()), names := {})
+    assert panel.opened in names["modes"]
+    assert "recursive halving on fattree" in panel.pictures()[-1].title
+    assert png(*panel.pictures()).startswith(b"\x89PNG")

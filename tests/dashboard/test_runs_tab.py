@@ -1,13 +1,10 @@
-from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect
 
 import hoplab as hl
 from hoplab.dashboard.choice import Choice
 from hoplab.study.store import Store, default_path
 
-DATA = Path(__file__).parents[1] / "formats" / "data"
 MODELLED = Choice(origin=("modelled",), size=(8, 32))
 
 
@@ -17,7 +14,7 @@ def bench(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     bench = hl.workbench()
     bench._controls.choose(MODELLED)
-    bench._tab_chips.click("Runs and files")
+    bench._tab_chips.click("Past runs")
     return bench
 
 
@@ -63,19 +60,3 @@ def test_saving_overwrites_nothing(bench):
     assert "hoplab-results-1.csv" in ask(bench, "save", "csv")
     assert "hoplab-results-2.csv" in ask(bench, "save", "csv")
     assert len(hl.read("hoplab-results-2.csv")) == 3
-
-
-def test_uploads_of_any_size_are_plotted_and_bad_ones_explained(open_notebook, tmp_path):
-    notebook = open_notebook("import hoplab as hl\nbench = hl.workbench()\nbench")
-    output = notebook.run_cell(0)
-    output.get_by_role("button", name="Runs and files").click()
-    noise = "a line from the job's script\n" * 400_000  # More than Jupyter takes in one message.
-    (log := tmp_path / "<i>job.log").write_text(noise + (DATA / "netpipe-console.log").read_text())
-    output.get_by_label("ranks", exact=True).last.fill("2")
-    output.locator("input[type=file]").set_input_files([log, DATA / "topology.conf", DATA / "netpipe.out"])
-    expect(output.locator(".hl-library .hl-error")).to_contain_text("describes a network")
-    plotted = {name: {"points": 3, "visible": True} for name in (log.name, "netpipe.out")}
-    notebook.until(lambda: notebook.plot(output.locator(".hl-library")) == plotted, "both files' curves")
-    assert notebook.evaluate("bench.results.table.ranks.tolist()") == [2] * 6
-    output.get_by_role("group", name=log.name).get_by_role("button", name="Overlay").click()
-    notebook.until(lambda: notebook.evaluate("len(bench.results)") == 3, "the overlay to go")

@@ -11,6 +11,7 @@ from hoplab.dashboard.topology import comparison, sketch, timeline
 from hoplab.dashboard.topology.layout import positions
 from hoplab.dashboard.topology.panel import TopologyPanel, explore
 from hoplab.dashboard.topology.scene import Scene
+from hoplab.plots.picture import png
 from hoplab.predict.entry import simulate
 from tests.predict.programs import compute, program, recv, send
 
@@ -66,6 +67,7 @@ def test_a_large_network_is_merged_and_keeps_its_hottest_channel(spec):
     assert network.lines.data["busy"].max() == pytest.approx(drawn.utilisation.max())
     assert scene.timeline.merged
     assert "A dot is up to" in scene.show(0)[1]
+    assert png(*scene.likenesses("", "")).startswith(b"\x89PNG")
 
 
 def test_a_merged_timeline_keeps_the_time_that_was_spent():

@@ -10,7 +10,8 @@ from nbclient import NotebookClient
 import hoplab as hl
 from hoplab import resources
 from hoplab.dashboard import tabs
-from hoplab.dashboard.choice import Choice
+from hoplab.dashboard.choice import RANKS, Choice
+from hoplab.dashboard.estimate import expected_seconds, roughly
 
 MODELLED = Choice("bcast", origin=("modelled",), ranks=(4, 8), algorithm=("binomial",), size=(8, 32))
 
@@ -42,10 +43,35 @@ def test_the_axes_can_be_switched():
     assert len(bench.run()) == len(bench.results) == 6
     curves = bench._tab
     assert list(curves.drawing.sources) == ["4 ranks", "8 ranks"]
-    curves.x_chips.click("against ranks")
+    curves.x_chips.click("by ranks")
     curves.y_chips.click("Bandwidth")
     assert list(curves.drawing.sources) == ["8 B", "16 B", "32 B"]
     assert curves.drawing.sources["8 B"].data["y"] == list(bench.results.table.bandwidth_mb_s[::3])
+
+
+def test_a_crowded_study_is_shown_a_slice_at_a_time():
+    bench = workbench(replace(MODELLED, ranks=RANKS, algorithm=("binomial", "linear")))
+    bench.run()
+    curves = bench._tab
+    curves.slices.chips["ranks"].click("64")
+    assert list(curves.drawing.sources) == ["binomial", "linear"]
+    assert "64 ranks" in curves.drawing.chart.title
+    assert "Modelled at 64 ranks, binomial is fastest" in curves.finding.value
+
+
+def test_the_time_to_expect_grows_with_the_work():
+    def seconds(**fields):
+        return expected_seconds(hl.Study(operation="alltoall", algorithm="pairwise", **fields).points(), 2)
+
+    assert seconds(origin="modelled", ranks=1024) < seconds(origin="simulated", ranks=64)
+    assert seconds(origin="simulated", ranks=1024) > 50 * seconds(origin="simulated", ranks=64)
+    assert seconds(ranks=8) > 3 * seconds(ranks=2)
+    assert [roughly(each) for each in (0.2, 3.4, 43, 130)] == [
+        "under a second",
+        "roughly 3 s",
+        "roughly 45 s",
+        "roughly 2 min",
+    ]
 
 
 def test_skipped_points_are_explained_once():
@@ -77,10 +103,11 @@ def test_a_tab_is_one_new_file(tmp_path, monkeypatch):
 
 def test_the_notebook_runs_without_a_browser_and_keeps_its_pictures():
     notebook = nbformat.read(resources.notebooks() / "00_workbench.ipynb", as_version=4)
-    notebook.cells.append(
-        nbformat.v4.new_code_cell("bench._controls.presets.click('Alltoall on topologies')")
-    )
+    notebook.cells.append(nbformat.v4.new_code_cell("bench._controls.presets.click('Does wiring matter?')"))
     notebook.cells.append(nbformat.v4.new_code_cell("bench.run();"))
+    notebook.cells.append(
+        nbformat.v4.new_code_cell("hl.explore(hl.simulate('bcast', 'ring:4'))", id="explore")
+    )
     NotebookClient(notebook, timeout=200).execute()
     pictured = [
         cell.id
@@ -88,4 +115,4 @@ def test_the_notebook_runs_without_a_browser_and_keeps_its_pictures():
         for out in cell.get("outputs", [])
         if "image/png" in out.get("data", {})
     ]
-    assert pictured == ["workbench", "study"]
+    assert pictured == ["workbench", "study", "winners", "explore"]

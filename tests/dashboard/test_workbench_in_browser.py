@@ -1,57 +1,180 @@
-import re
+"""One visit to the workbench's notebook, tab by tab. The tests share its page, its kernel and its engines."""
 
+import re
+from pathlib import Path
+
+import pytest
 from playwright.sync_api import expect
 
 from hoplab import resources
+from hoplab.apis.registry import APIS
 from hoplab.dashboard.presets import FIRST_APIS
 
+DATA = Path(__file__).parents[1] / "formats" / "data"
 
-def test_a_newcomer_runs_stops_and_reloads_the_workbench(open_notebook):
-    notebook = open_notebook(resources.notebooks() / "00_workbench.ipynb")
+# How many channels the network's figure shows in use, as BokehJS has them.
+USED = """() => [...(globalThis.Bokeh?.index ?? [])]
+  .filter((view) => view.model.type == "Figure" && !view.el.closest(".hl-pending"))
+  .flatMap((view) => view.model.renderers)
+  .find((renderer) => renderer.data_source.data.heat)
+  ?.data_source.data.heat.filter((heat) => heat >= 0).length"""
+
+
+class Bench:
+    def __init__(self, notebook):
+        self.notebook, self.until, self.evaluate = notebook, notebook.until, notebook.evaluate
+        self.output = notebook.output(0)
+        self.status = self.output.locator(".hl-status").first
+
+    def find(self, selector):
+        return self.output.locator(selector).filter(visible=True)
+
+    def button(self, name):
+        return self.output.get_by_role("button", name=name, exact=True)
+
+    def press(self, name):
+        """A tab, a preset or a switch. It is lit once Python has heard of the click."""
+        self.button(name).click()
+        expect(self.button(name)).to_have_attribute("aria-pressed", "true")
+
+    def curves(self):
+        assert "failed" not in (text := self.status.inner_text()), text
+        return self.notebook.plot(self.output)
+
+    def points(self):
+        return sum(series["points"] for series in self.curves().values())
+
+    def wait_done(self):
+        total = self.evaluate("len(bench.study.points())")
+        expect(self.status).to_contain_text(re.compile(rf"Done.*\b{total}/{total} points"))
+        return total
+
+
+@pytest.fixture(scope="module")
+def bench(open_shared_notebook):
+    notebook = open_shared_notebook(resources.notebooks() / "00_workbench.ipynb")
     notebook.page.keyboard.press("Shift+Enter")
-    output = notebook.output(0)
-    status = output.locator(".hl-status")
+    return Bench(notebook)
 
-    def button(name):
-        return output.get_by_role("button", name=name, exact=True)
 
-    def points():
-        assert "failed" not in (text := status.inner_text()), text
-        return sum(series["points"] for series in notebook.plot(output).values())
-
-    # Measured points stream in while the kernel stays free, and Stop keeps them.
-    output.get_by_role("slider").last.press("End")  # Large sizes, so that the run cannot finish before Stop.
-    notebook.until(lambda: "64MiB" in notebook.evaluate("repr(bench.study)"), "the new sizes")
-    button("Run").click()
-    first = notebook.until(points, "the first point")
-    notebook.until(lambda: points() > first, "further points")
-    assert notebook.evaluate("len(bench.results)") > first
-    button("Stop").click()
-    expect(status).to_contain_text("Stopped")
-    kept = notebook.evaluate("bench.results.table[['origin', 'verified']].values.tolist()")
-    assert first < len(kept) < notebook.evaluate("len(bench.study.points())")
+def test_measured_points_stream_in_and_stop_keeps_them(bench):
+    bench.press("Curves")
+    expect(bench.status).to_contain_text(re.compile(r"72 points, roughly \d+ s"))
+    bench.output.get_by_role("slider").last.press("End")  # So that the run cannot finish before Stop.
+    bench.until(lambda: "64MiB" in bench.evaluate("repr(bench.study)"), "the new sizes")
+    bench.button("Run").click()
+    first = bench.until(bench.points, "the first point")
+    bench.until(lambda: bench.points() > first, "further points")
+    assert bench.evaluate("len(bench.results)") > first
+    bench.button("Stop").click()
+    expect(bench.status).to_contain_text("Stopped")
+    kept = bench.evaluate("bench.results.table[['origin', 'verified']].values.tolist()")
+    assert first < len(kept) < bench.evaluate("len(bench.study.points())")
     assert all(row == ["measured", True] for row in kept)
-    notebook.until(lambda: points() == len(kept), "each finished point, once")
-    assert list(notebook.plot(output)) == list(FIRST_APIS)
+    bench.until(lambda: bench.points() == len(kept), "each finished point, once")
+    assert list(bench.curves()) == list(FIRST_APIS)
 
-    # The next run starts clean, and what the legend hides is Python's to remember.
-    button("Alltoall on topologies").click()
-    expect(button("simulated")).to_have_attribute("aria-pressed", "true")
-    expect(button("comm")).to_be_disabled()
-    button("Run").click()
-    expect(status).to_contain_text("Done")
-    total = notebook.evaluate("len(bench.study.points())")
-    notebook.until(lambda: points() == total, "the simulated points")
-    output.locator(".bk-label").get_by_text("mesh:8x8").click()
-    button("Bandwidth").click()
-    expect(button("Bandwidth")).to_have_attribute("aria-pressed", "true")
-    expect(output.locator(".hl-still")).to_have_attribute("alt", re.compile("alltoall"))
+    slow_us = bench.evaluate("bench.results.table.query('api == \"pyzmq\"').time_us.iloc[0]")
+    bench.notebook.tap(bench.output, 8, slow_us)
+    expect(bench.find(".hl-point")).to_contain_text("pingpong · 8 B · 2 ranks · pyzmq")
+    expect(bench.find(".hl-point .bk-Figure")).to_have_count(2)
 
-    notebook.reload()
-    notebook.until(lambda: points() == total, "the restored plot")
-    assert [label for label, series in notebook.plot(output).items() if not series["visible"]] == ["mesh:8x8"]
-    expect(status).to_contain_text("Done")
-    expect(output.locator(".hl-still")).to_be_hidden()
-    assert "image/png" in notebook.saved().cells[0].outputs[-1].data
-    button("Table").click()
-    expect(output.locator(".hl-table tbody tr")).to_have_count(total)
+    bench.press("APIs")
+    expect(bench.find(".hl-numbers tbody tr")).to_have_count(len(FIRST_APIS))
+    expect(bench.find(".hl-apis .bk-Figure")).to_have_count(2)
+    bench.press("Counters")
+    expect(bench.find(".hl-bars")).to_contain_text("control messages")
+
+
+def test_apis_show_their_programs_and_features(bench):
+    bench.press("APIs")
+    bench.press("Programs")
+    bench.find(".hl-side").last.get_by_role("button", name="bip").click()
+    expect(bench.find(".hl-code").last).to_contain_text('@hl.kernel(api="bip")')
+    bench.press("Features")
+    expect(bench.find(".hl-matrix tbody tr")).to_have_count(len(APIS))
+
+
+def test_one_click_gives_a_winner_map_whose_cells_open(bench):
+    bench.press("Curves")
+    bench.press("Best bcast at scale?")
+    bench.wait_done()
+    expect(bench.button("Collectives")).to_have_attribute("aria-pressed", "true")
+    expect(bench.find(".hl-finding")).to_contain_text("Simulated at 64 ranks")
+    bench.notebook.tap(bench.output, 0, 1)
+    expect(bench.find(".hl-point")).to_contain_text("bcast · 8 B · 8 ranks")
+    expect(bench.find(".hl-point .bk-Figure")).to_have_count(1)
+    bench.press("Show code")
+    expect(bench.output.get_by_label("Python")).to_contain_text("winner_map(results.table)")
+    expect(bench.output.get_by_label("Command line")).to_contain_text("hoplab run --operation bcast")
+    bench.button("Show code").click()
+
+
+def test_a_student_steps_through_a_schedule_and_changes_the_topology(bench):
+    bench.press("Topologies")
+    expect(bench.button("Run")).to_be_hidden()
+    panel, used = bench.find(".hl-topologies"), lambda: bench.notebook.page.evaluate(USED)
+    expect(panel.locator(".hl-headline")).to_contain_text("simulated")
+    menus = {"Ranks": "16", "Topology": "mesh", "Operation": "alltoall", "Algorithm": "pairwise"}
+    for menu, label in menus.items():
+        panel.get_by_label(menu).select_option(label=label)
+    expect(panel.locator(".hl-caption")).to_contain_text("Whole run: 240 messages")
+    bench.until(lambda: used() == 48, "all of the mesh's channels")
+
+    panel.get_by_role("slider").press("ArrowRight")
+    expect(panel.locator(".hl-caption")).to_contain_text("Step 1 of 15: 16 messages")
+    bench.until(lambda: used() == 16, "the first step's channels")
+
+    panel.get_by_label("Topology").select_option(label="hypercube")
+    expect(panel.locator(".hl-headline")).to_contain_text("No time is lost")
+    bench.until(lambda: used() == 64, "all of the hypercube's channels")
+    expect(panel.locator("tr[aria-current=true]")).to_contain_text("hypercube")
+    expect(bench.output.locator(".hl-still")).to_have_attribute("alt", re.compile("on hypercube"))
+
+
+def test_the_map_of_modes_answers_a_tap_and_a_slider(bench):
+    module = "__import__('importlib').import_module('hoplab.dashboard.crossover.panel')"
+    bench.evaluate(f"setattr({module}, 'RANKS', (4, 8, 16))")
+    bench.press("Direct or combining")
+    expect(bench.find(".hl-modes")).to_contain_text("on mesh:4x4")
+    expect(bench.find(".hl-modes")).not_to_contain_text("building schedules")
+    bench.notebook.tap(bench.find(".hl-modes"), 3, 300, figure=1)
+    expect(bench.output).to_contain_text("recursive halving on fattree:arity=2,levels=3")
+    bench.output.locator(".widget-hslider", has_text="tₛ =").get_by_role("slider").press("Home")
+    expect(bench.output.locator("tr", has_text="fastest")).to_contain_text("7 (ports)")
+
+
+def test_a_reload_restores_the_plot_and_the_saved_notebook_has_its_picture(bench):
+    bench.press("Curves")
+    bench.press("Does wiring matter?")
+    total = bench.wait_done()
+    bench.until(lambda: bench.points() == total, "the simulated points")
+    bench.find(".bk-label").get_by_text("mesh:8x8").click()
+    bench.press("Bandwidth")
+    expect(bench.output.locator(".hl-still")).to_have_attribute("alt", re.compile("^alltoall · simulated"))
+
+    bench.notebook.reload()
+    bench.until(lambda: bench.points() == total, "the restored plot")
+    assert [label for label, series in bench.curves().items() if not series["visible"]] == ["mesh:8x8"]
+    expect(bench.status).to_contain_text("Done")
+    expect(bench.output.locator(".hl-still")).to_be_hidden()
+    assert "image/png" in bench.notebook.saved().cells[0].outputs[-1].data
+    bench.press("Table")
+    expect(bench.find(".hl-table tbody tr")).to_have_count(total)
+
+
+def test_uploads_of_any_size_are_plotted_and_bad_ones_explained(bench, tmp_path):
+    bench.press("Past runs")
+    noise = "a line from the job's script\n" * 400_000  # More than Jupyter takes in one message.
+    (log := tmp_path / "<i>job.log").write_text(noise + (DATA / "netpipe-console.log").read_text())
+    bench.find(".hl-library").get_by_label("ranks", exact=True).fill("2")
+    bench.output.locator("input[type=file]").set_input_files(
+        [log, DATA / "topology.conf", DATA / "netpipe.out"]
+    )
+    expect(bench.find(".hl-library .hl-error")).to_contain_text("describes a network")
+    plotted = {name: {"points": 3, "visible": True} for name in (log.name, "netpipe.out")}
+    bench.until(lambda: bench.notebook.plot(bench.output) == plotted, "both files' curves")
+    imported = "bench.results.table.query('origin == \"imported\"').ranks.tolist()"
+    assert bench.evaluate(imported) == [2] * 6
+    bench.output.get_by_role("group", name=log.name).get_by_role("button", name="Overlay").click()
+    bench.until(lambda: len(bench.evaluate(imported)) == 3, "the overlay to go")

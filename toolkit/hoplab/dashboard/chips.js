@@ -14,7 +14,7 @@ function render({ model, el }) {
       button.textContent = chip.label;
       button.title = chip.hint;
       button.disabled = !chip.valid;
-      button.setAttribute("aria-pressed", chip.chosen && chip.valid);
+      button.setAttribute("aria-pressed", chip.chosen);
       button.onclick = () => model.send(chip.label);
     });
   }

@@ -7,6 +7,7 @@ from typing import Any
 
 import anywidget
 import traitlets
+from ipywidgets import HTML, HBox, Widget
 
 
 @dataclass(frozen=True)
@@ -43,3 +44,7 @@ class Chips(anywidget.AnyWidget):
         # The click may have crossed a change of offer on its way here.
         if (option := self._options.get(label)) and option.valid:
             self._on_click(option.value)
+
+
+def labelled(label: str, *controls: Widget) -> HBox:
+    return HBox([HTML(label).add_class("hl-label"), *controls]).add_class("hl-field")

@@ -1,17 +1,19 @@
 """What the controls say, what they may offer next, and the study that they describe."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
 from hoplab import topology
 from hoplab.algorithms import registry as algorithms
-from hoplab.apis.registry import APIS
+from hoplab.apis.registry import APIS, Api
 from hoplab.dashboard.chips import Option
 from hoplab.errors import UnsupportedError
 from hoplab.kernels.cases import OPERATIONS
 from hoplab.predict import networks
+from hoplab.study import machine
 from hoplab.study.fields import AUTO, FIELDS
 from hoplab.study.study import Study
 from hoplab.units import format_size
@@ -46,10 +48,18 @@ class Choice:
     def applies(self, field: str) -> bool:
         return any(FIELDS[field].applies(self.operation, origin) for origin in self.origin)
 
+    def fields(self) -> dict[str, Any]:
+        """The study's keywords, as one would type them."""
+        span = "..".join(dict.fromkeys(format_size(size).replace(" ", "") for size in self.size))
+        given: dict[str, Any] = {"operation": self.operation}
+        for field in LISTS:
+            values = getattr(self, field)
+            if self.applies(field) and (field == "ranks" or values != getattr(Choice, field)):
+                given[field] = list(values) if len(values) > 1 else values[0]
+        return given | ({"size": span} if self.applies("size") else {})
+
     def study(self) -> Study:
-        span = "..".join(format_size(size).replace(" ", "") for size in self.size)
-        given: dict[str, Any] = {field: list(getattr(self, field)) for field in LISTS} | {"size": span}
-        return Study(operation=self.operation, **{name: given[name] for name in given if self.applies(name)})
+        return Study(**self.fields())
 
     def options(self, field: str) -> list[Option]:
         """Every value of a field that the registries know, each marked valid or with the reason why not."""
@@ -78,6 +88,11 @@ class Choice:
         return replace(self, **{field: values})
 
 
+@cache
+def usable_cores() -> int:
+    return machine.describe()["usable_cpus"]
+
+
 def _option(value: Any, hint: str, objection: str) -> Option:
     return Option(value, str(value), objection or hint, valid=not objection)
 
@@ -100,7 +115,7 @@ def _origins(choice: Choice) -> list[Option]:
 
 
 def _ranks(choice: Choice) -> list[Option]:
-    cores = len(os.sched_getaffinity(0))
+    cores = usable_cores()
 
     def option(ranks: int) -> Option:
         if "measured" not in choice.origin:
@@ -113,8 +128,14 @@ def _ranks(choice: Choice) -> list[Option]:
 
 
 def _apis(choice: Choice) -> list[Option]:
-    objection = "" if choice.applies("api") else "An API matters only when the origin is measured."
-    return [_option(name, api.summary, objection) for name, api in APIS.items()]
+    def objection(api: Api) -> str:
+        if not choice.applies("api"):
+            return "An API matters only when the origin is measured."
+        if api.transports == ("mpi",) and not find_spec("mpi4py"):
+            return "It needs an MPI and mpi4py: install hoplab[mpi]."
+        return ""
+
+    return [_option(name, api.summary, objection(api)) for name, api in APIS.items()]
 
 
 def _topologies(choice: Choice) -> list[Option]:

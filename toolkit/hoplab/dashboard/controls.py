@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ipywidgets import HTML, Dropdown, HBox, SelectionRangeSlider, VBox, Widget
+from ipywidgets import HTML, Dropdown, HBox, SelectionRangeSlider, VBox
 
-from hoplab.dashboard.chips import Chips
+from hoplab.dashboard.chips import Chips, Option, labelled
 from hoplab.dashboard.choice import LISTS, SIZES, Choice
-from hoplab.dashboard.presets import presets
+from hoplab.dashboard.presets import Preset, presets
 from hoplab.kernels.cases import OPERATIONS
 from hoplab.units import format_size
 
@@ -21,15 +21,22 @@ LABELS = {
     "network": "Networks",
     "algorithm": "Algorithms",
 }
+# What stands in the place of a menu that does not apply. A row with nothing to say is left out.
+INSTEAD = {
+    "api": "",
+    "topology": "To compare topologies, choose a collective operation or a simulated origin.",
+    "network": "",
+    "algorithm": "To compare algorithms, choose a collective operation such as allreduce.",
+}
 
 
 class Controls:
     """Holds `choice`, which is always valid, and calls `on_change` when the user alters it."""
 
-    def __init__(self, on_change: Callable[[], None]) -> None:
-        self._on_change = on_change
-        self.choice: Choice = presets()[0].value
-        self.presets = Chips("Presets", self.choose, style="hl-presets")
+    def __init__(self, on_change: Callable[[], None], on_preset: Callable[[Preset], None]) -> None:
+        self._on_change, self._busy = on_change, False
+        self.choice: Choice = presets()[0].choice
+        self.presets = Chips("Questions", on_preset, style="hl-presets")
         self.chips = {field: Chips(LABELS[field], partial(self._toggle, field)) for field in LISTS}
         self.operation = Dropdown(options=list(OPERATIONS))
         self.size = SelectionRangeSlider(
@@ -37,18 +44,18 @@ class Controls:
         )
         self.operation.observe(partial(self._set, "operation"), "value")
         self.size.observe(partial(self._set, "size"), "value")
-        self._fields = {field: _field(LABELS[field], chips) for field, chips in self.chips.items()}
-        rows = [
-            [_field("Operation", self.operation), _field("Sizes", self.size)],
-            [self._fields["origin"]],
-            [self._fields["api"]],
-            [self._fields["ranks"]],
-            [self._fields["topology"]],
-        ]
-        self._optional = {
-            field: HBox([self._fields[field]]).add_class("hl-row") for field in ("network", "algorithm")
+        self._instead = {field: HTML(text).add_class("hl-instead") for field, text in INSTEAD.items() if text}
+        self._rows = {
+            field: labelled(LABELS[field], self.chips[field], *filter(None, [self._instead.get(field)]))
+            for field in INSTEAD
         }
-        self.root = VBox([*(HBox(row).add_class("hl-row") for row in rows), *self._optional.values()])
+        rows = [
+            [labelled("Operation", self.operation), labelled("Sizes", self.size).add_class("hl-sizes")],
+            [labelled(LABELS[field], self.chips[field]) for field in ("origin", "ranks")],
+        ]
+        self.root = VBox(
+            [self.presets, *(HBox(row).add_class("hl-pair") for row in rows), *self._rows.values()]
+        )
         self.root.add_class("hl-controls")
         self._show()
 
@@ -56,6 +63,17 @@ class Controls:
         self.choice = choice.settled()
         self._show()
         self._on_change()
+
+    def show_busy(self, busy: bool) -> None:
+        if busy != self._busy:
+            self._busy = busy
+            self._offer_presets()
+
+    def _offer_presets(self) -> None:
+        offered = presets()
+        hint = "Stop the run first." * self._busy
+        options = [Option(one, one.question, hint or one.method, valid=not self._busy) for one in offered]
+        self.presets.offer(options, [one for one in offered if one.choice == self.choice])
 
     def _toggle(self, field: str, value: Any) -> None:
         self.choose(self.choice.toggled(field, value))
@@ -66,14 +84,12 @@ class Controls:
 
     def _show(self) -> None:
         choice = self.choice
-        self.presets.offer(presets(), [choice])
+        self._offer_presets()
         for field, chips in self.chips.items():
-            chips.offer(choice.options(field), getattr(choice, field))
+            chips.offer(choice.options(field) if choice.applies(field) else [], getattr(choice, field))
         self.operation.value, self.operation.tooltip = choice.operation, OPERATIONS[choice.operation].summary
         self.size.value, self.size.disabled = choice.size, not choice.applies("size")
-        for field, row in self._optional.items():
-            row.layout.display = None if choice.applies(field) else "none"
-
-
-def _field(label: str, control: Widget) -> HBox:
-    return HBox([HTML(label).add_class("hl-label"), control]).add_class("hl-field")
+        for field, row in self._rows.items():
+            row.layout.display = None if choice.applies(field) or INSTEAD[field] else "none"
+        for field, text in self._instead.items():
+            text.layout.display = "none" if choice.applies(field) else None

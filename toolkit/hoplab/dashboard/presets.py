@@ -1,26 +1,58 @@
-"""Questions that one click sets up."""
+"""Questions that one click answers."""
+
+from dataclasses import dataclass
 
 from hoplab.algorithms import registry as algorithms
 from hoplab.apis.registry import APIS
-from hoplab.dashboard.chips import Option
 from hoplab.dashboard.choice import COMPARISON_RANKS, Choice
 
 FIRST_APIS = ("comm", "am", "bip", "pyzmq")  # Each compiles on first use, and a newcomer is waiting.
 
 
-def presets() -> list[Option]:
+@dataclass(frozen=True)
+class Preset:
+    question: str
+    method: str
+    tab: str  # The title of the one that shows the answer.
+    choice: Choice
+
+
+def presets() -> list[Preset]:
     """Made anew each time, since a notebook may have added to the registries."""
     return [
-        _preset("APIs on ping-pong", "Which API is fastest between two ranks?", Choice(api=FIRST_APIS)),
-        _preset("Every API", "What does each design cost? The APIs tab says why.", Choice(api=tuple(APIS))),
-        _preset(
-            "Allreduce algorithms",
-            "Which algorithm wins at which size?",
-            Choice("allreduce", algorithm=tuple(algorithms.names("allreduce"))),
+        Preset(
+            "Which API is fastest?",
+            "Measures ping-pong between two ranks, through four APIs.",
+            "Curves",
+            Choice(api=FIRST_APIS).settled(),
         ),
-        _preset(
-            "Alltoall on topologies",
-            f"How much does the wiring matter? Simulated at {COMPARISON_RANKS} ranks.",
+        Preset(
+            "What do APIs cost?",
+            "Measures ping-pong through every API, and counts its copies and messages.",
+            "APIs",
+            Choice(api=tuple(APIS)).settled(),
+        ),
+        Preset(
+            "Best allreduce here?",
+            "Measures every algorithm on this machine.",
+            "Collectives",
+            Choice("allreduce", ranks=(2, 4), algorithm=tuple(algorithms.names("allreduce"))).settled(),
+        ),
+        Preset(
+            "Best bcast at scale?",
+            f"Simulates every algorithm from 4 to {COMPARISON_RANKS} ranks.",
+            "Collectives",
+            Choice(
+                "bcast",
+                origin=("simulated",),
+                ranks=(4, 8, 16, 32, COMPARISON_RANKS),
+                algorithm=tuple(algorithms.names("bcast")),
+            ).settled(),
+        ),
+        Preset(
+            "Does wiring matter?",
+            f"Simulates alltoall on six topologies of {COMPARISON_RANKS} ranks.",
+            "Curves",
             Choice(
                 "alltoall",
                 origin=("simulated",),
@@ -28,10 +60,6 @@ def presets() -> list[Option]:
                 topology=("full", "ring", "mesh", "torus", "hypercube", "fattree"),
                 algorithm=("pairwise",),
                 size=(8, 2**16),
-            ),
+            ).settled(),
         ),
     ]
-
-
-def _preset(label: str, question: str, choice: Choice) -> Option:
-    return Option(choice.settled(), label, question)

@@ -1,12 +1,15 @@
 """Run and Stop, progress, and what went wrong."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from html import escape
 
 from ipywidgets import HTML, Button, HBox
 
+from hoplab.dashboard.choice import usable_cores
+from hoplab.dashboard.estimate import expected_seconds, roughly
 from hoplab.errors import HoplabError
+from hoplab.study.point import Point
 from hoplab.study.run import Run
 
 MOST_REASONS = 4  # More would push the plot out of sight, and the table has them all.
@@ -22,8 +25,10 @@ class RunBar:
         self.status = HTML().add_class("hl-status")
         self.root = HBox([self.run_button, self.stop_button, self.status]).add_class("hl-runbar")
 
-    def show_ready(self, points: int) -> None:
-        self._show("Ready.", _points(points))
+    def show_ready(self, points: Sequence[Point], engines_up: int) -> None:
+        cold = any(point["api"] and point["ranks"] > engines_up for point in points)
+        text = "Ready." + " Starting the engines and compiling take extra time, once." * cold
+        self._show(text, f"{_points(len(points))}, {roughly(expected_seconds(points, usable_cores()))}")
 
     def show_error(self, error: BaseException) -> None:
         self._show("Cannot run this.", notes=[_error(error)])

@@ -1,26 +1,29 @@
 """`hl.workbench()`: the controls, a run and the tabs, wired together."""
 
 import time
-from pathlib import Path
 from typing import Any
 
-import anywidget
-from ipywidgets import HTML, HBox, VBox
+from ipywidgets import HBox, VBox
 
 from hoplab.dashboard.chips import Chips, Option
+from hoplab.dashboard.code import Code, CodeView
 from hoplab.dashboard.controls import Controls
+from hoplab.dashboard.presets import Preset
 from hoplab.dashboard.runbar import RunBar
 from hoplab.dashboard.session import Session
+from hoplab.dashboard.style import style
 from hoplab.dashboard.tabs import Tab, discover
 from hoplab.errors import HoplabError, UsageError
 from hoplab.lab import Lab
 from hoplab.plots.chart import Chart
-from hoplab.plots.notebook import Still
+from hoplab.plots.notebook import Picture, Still
 from hoplab.study.results import Results
 from hoplab.study.run import Run
 from hoplab.study.study import Study
 
 REDRAW_SECONDS = 0.15  # Often enough to look live. Simulated points can come a hundred times as fast.
+RUN_SHARE = 4  # However long a redraw takes, the run then gets this many times as long.
+NO_CODE = Code("hl.workbench()  # This tab has no code of its own.", "hoplab lab")
 
 
 def workbench(lab: Lab | None = None) -> "Workbench":
@@ -30,32 +33,29 @@ def workbench(lab: Lab | None = None) -> "Workbench":
     return Workbench(lab)
 
 
-class _Style(anywidget.AnyWidget):
-    _esm = "export default {};"
-    _css = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
-
-
 class Workbench:
     """Shows itself as a cell's value. Other cells read `results` and `study`."""
 
     def __init__(self, lab: Lab | None = None) -> None:
-        self._session = Session(lab)
+        self._session = Session(lab, self._on_view)
         self._lock = self._session.lock
         self._stills: list[Still] = []
         self._statuses: list[str] = []
-        self._stale = False
+        self._stale = self._code_open = False
         self._redraw_at = 0.0
-        self._controls = Controls(self._show_ready)
+        self._edition = self._session.edition  # Of the results that the run bar speaks of.
+        self._controls = Controls(self._on_choice, self._ask)
         self._bar = RunBar(self._start_from_button, self.stop)
         self._tabs = [tab(self._session) for tab in discover()]
+        self._tab = self._tabs[0]
         self._tab_chips = Chips("Tabs", self._open, style="hl-tabs")
-        self._panel = VBox([tab.root for tab in self._tabs]).add_class("hl-panel")
-        name = HTML("<b>hoplab</b> <span>workbench</span>").add_class("hl-name")
-        head = HBox([name, self._controls.presets]).add_class("hl-head")
-        parts = [_Style(), head, self._controls.root, self._bar.root, self._tab_chips, self._panel]
+        self._code_chip, self._code = Chips("Code", self._toggle_code, style="hl-coder"), CodeView()
+        head = HBox([self._tab_chips, self._code_chip]).add_class("hl-tabbar")
+        panel = VBox([tab.root for tab in self._tabs]).add_class("hl-panel")
+        parts = [style(), head, self._code, self._controls.root, self._bar.root, panel]
         self._root = VBox(parts).add_class("hl-workbench")
-        self._open(self._tabs[0])
-        self._show_ready()
+        self._on_choice()
+        self._open(self._tab)
 
     @property
     def study(self) -> Study:
@@ -78,28 +78,72 @@ class Workbench:
             self._session.run.stop()
 
     def _ipython_display_(self) -> None:
-        with self._lock:
-            self._stills.append(Still(self._root, self._picture()))
+        self._stills.append(Still(self._root, self._pictures))
 
-    def _picture(self) -> Chart | None:
-        return next(filter(None, (tab.still() for tab in (self._tab, *self._tabs))), None)
+    def _pictures(self) -> list[Picture]:
+        """The plots in view, or for a tab without any, the results' curves."""
+        with self._lock:
+            if pictures := self._tab.pictures():
+                return pictures
+            table = self._session.table
+        return [Chart.of(table).thinned()]
 
     def _open(self, tab: Tab) -> None:
         with self._lock:
+            if tab is not self._tab:
+                self._tab.leave()
             self._tab = tab
             for other in self._tabs:
-                other.root.layout.display = None if other is tab else "none"
+                _set_shown(other.root, other is tab)
             self._tab_chips.offer([Option(one, one.title) for one in self._tabs], [tab])
+            self._arrange()
             tab.update()
+            self._on_view()
+
+    def _arrange(self) -> None:
+        running = self._session.running
+        _set_shown(self._controls.root, self._tab.follows_study)
+        _set_shown(self._bar.root, self._tab.follows_study or running)
+        self._controls.show_busy(running)
+
+    def _on_view(self) -> None:
+        """Takes no lock: panels call it while they hold their own."""
+        self._show_code()
+        if self._edition != self._session.edition and self._session.run is None:
+            self._edition = self._session.edition
+            self._show_ready()  # A past run has replaced the one that the bar speaks of.
+        if not self._session.running:
+            for still in self._stills:
+                still.renew_soon()
+
+    def _toggle_code(self, _: object) -> None:
+        self._code_open = not self._code_open
+        self._show_code()
+
+    def _show_code(self) -> None:
+        self._code_chip.offer([Option(True, "Show code")], [self._code_open])
+        if self._code_open:
+            self._code.show(self._tab.code() or NO_CODE)
+        _set_shown(self._code, self._code_open)
+
+    def _on_choice(self) -> None:
+        with self._lock:
+            self._session.plan(self._controls.choice)
+            if not self._session.running:
+                self._show_ready()
+            self._show_code()
 
     def _show_ready(self) -> None:
+        try:
+            self._bar.show_ready(self.study.points(), self._session.lab._pool.ranks)
+        except HoplabError as error:
+            self._bar.show_error(error)
+
+    def _ask(self, preset: Preset) -> None:
         with self._lock:
-            if self._session.running:
-                return
-            try:
-                self._bar.show_ready(len(self.study.points()))
-            except HoplabError as error:
-                self._bar.show_error(error)
+            self._controls.choose(preset.choice)
+            self._start_from_button()
+            self._open(next(tab for tab in self._tabs if tab.title == preset.tab))
 
     def _start_from_button(self) -> None:
         try:
@@ -111,10 +155,14 @@ class Workbench:
         with self._lock:
             if self._session.running and self._session.run:
                 return self._session.run  # A double click.
+            for still in self._stills:
+                still.hold()
             run = self._session.start(self._controls.choice)
             self._statuses, self._redraw_at = [], 0.0
             self._bar.show_run(run, [])
+            self._arrange()
             self._tab.update()
+            self._show_code()
         run.watch(self._on_batch)
         return run
 
@@ -126,18 +174,21 @@ class Workbench:
             self._stale |= bool(rows)
             ended, started = run.state != "running", time.monotonic()
             measuring = any(row["origin"] == "measured" for row in rows)
-            if rows and not (ended or measuring) and started < self._redraw_at:
-                return
-            if self._stale or ended:
+            if ended or (self._stale and (measuring or not rows or started >= self._redraw_at)):
                 self._tab.update()
-                # However long a redraw takes, the run gets at least as long again.
                 cost = time.monotonic() - started
-                self._stale, self._redraw_at = False, time.monotonic() + max(REDRAW_SECONDS, cost)
-            self._bar.show_run(
-                run, self._statuses, journal.problem if (journal := self._session.journal) else ""
-            )
+                self._stale, self._redraw_at = False, time.monotonic() + max(REDRAW_SECONDS, RUN_SHARE * cost)
+            journal = self._session.journal
+            self._bar.show_run(run, self._statuses, journal.problem if journal else "")
             if ended:
-                for still in self._stills:
-                    still.update(self._picture())
-        if not ended and "measured" in run.study["origin"]:
+                self._arrange()
+                self._show_code()
+        if ended:
+            for still in self._stills:
+                still.renew()
+        elif "measured" in run.study["origin"]:
             self._tab.wait_drawn()
+
+
+def _set_shown(widget: Any, shown: bool) -> None:
+    widget.layout.display = None if shown else "none"

@@ -3,11 +3,15 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
+from hoplab.errors import UsageError
+
 if TYPE_CHECKING:
     from os import PathLike
 
     import pandas as pd
     from bokeh.plotting import figure
+
+    from hoplab.plots.notebook import Picture
 
 
 def plot(table: "pd.DataFrame", x: str | None = None, y: str = "time_us") -> "figure":
@@ -19,13 +23,29 @@ def plot(table: "pd.DataFrame", x: str | None = None, y: str = "time_us") -> "fi
     """
     from hoplab.plots.chart import Chart
     from hoplab.plots.drawing import Drawing
-    from hoplab.plots.notebook import display_offline
 
-    chart = Chart.of(table, x, y)
-    root = Drawing(chart).root
-    # On the instance, since Bokeh takes a subclass for an extension that needs JavaScript of its own.
-    vars(root)["_ipython_display_"] = partial(display_offline, root, chart)
-    return root
+    chart = Chart.of(table, x, y).thinned()
+    return _offline(Drawing(chart).root, chart)
+
+
+def winner_map(table: "pd.DataFrame") -> "figure":
+    """Who is fastest at each size and number of ranks, with the finding in a sentence, as a Bokeh figure.
+
+    The rivals are whatever else varies, such as the algorithm. They share an operation, origin and network.
+    """
+    from hoplab.plots.chart import records
+    from hoplab.plots.contest import contests
+    from hoplab.plots.contest_map import ContestMap
+
+    found = contests(records(table))
+    if not found:
+        raise UsageError(
+            "no two rows compete at the same size and ranks. Compare several algorithms or APIs."
+        )
+    if len(found) > 1:
+        raise UsageError("the table mixes operations, origins or networks. Select the rows of one of each.")
+    drawn = ContestMap(found[0], headed_by_finding=True)
+    return _offline(drawn.root, drawn.likeness())
 
 
 def save(
@@ -40,3 +60,11 @@ def save(
     from hoplab.plots.chart import Chart
 
     picture.save(Chart.of(table, x, y), path, width)
+
+
+def _offline(root: "figure", picture: "Picture") -> "figure":
+    from hoplab.plots.notebook import display_offline
+
+    # On the instance, since Bokeh takes a subclass for an extension that needs JavaScript of its own.
+    vars(root)["_ipython_display_"] = partial(display_offline, root, picture)
+    return root

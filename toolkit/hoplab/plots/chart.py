@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 import pandas as pd
@@ -54,6 +55,7 @@ class Point:
     value: str  # The rest is for reading: "1.2 µs at 64 KiB", its interval, and what ran.
     interval: str
     detail: str
+    row: Row = field(compare=False, repr=False)
 
     @property
     def caption(self) -> str:
@@ -95,8 +97,9 @@ class Chart:
         across = across or next((axis for axis in (SIZE, RANKS) if _varies(drawn, axis.column)), None)
         if across:
             drawn = [row for row in drawn if row[across.column] is not None]
-        names = _names(drawn, across)
-        columns = _telling_columns(names, drawn, across)
+        along = [across.column] if across else []
+        names = _names(drawn, along)
+        columns = _telling_columns(names, drawn, along)
         groups: dict[tuple[str, ...], list[int]] = {}
         for index, name in enumerate(names):
             groups.setdefault(tuple(name[column] for column in columns), []).append(index)
@@ -139,17 +142,31 @@ def records(table: pd.DataFrame, needs: Iterable[Quantity] = ()) -> list[Row]:
 def describe(row: Row, column: str) -> str:
     """One field as it reads in a label; empty where it does not apply."""
     value = row.get(column)
-    if value is None:
+    if value is None or (column == "size_bytes" and row.get("operation") == "barrier"):
         return ""
+    text = _text(column, value if isinstance(value, str | int | float) else str(value))
+    return f"{text} overlay" if column == "topology" and row.get("overlay") else text
+
+
+def rivals(rows: list[Row]) -> tuple[list[str], dict[str, Hashable]]:
+    """Each row's name among those of its size and ranks, and what the palette knows each name by."""
+    along = [SIZE.column, RANKS.column]
+    names = [name | {"mood": "", "source_line": ""} for name in _names(rows, along)]  # They name no rival.
+    columns = _telling_columns(names, rows, along)
+    labels = [_join(name[column] for column in columns) for name in names]
+    named = dict(zip(labels, names, strict=True))
+    return labels, {label: _identity(name, columns) for label, name in named.items()}
+
+
+@lru_cache(maxsize=4096)
+def _text(column: str, value: Any) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     match column:
         case "size_bytes":
-            return "" if row.get("operation") == "barrier" else format_size(value)
+            return format_size(value)
         case "ranks":
             return f"{value:,} rank{'s' * (value != 1)}"
-        case "topology" if row.get("overlay"):
-            return f"{value} overlay"
         case "root" | "ports" | "seed" | "contention" | "mood" | "skew" | "run":
             return f"{column} {value}"
         case "buffers":
@@ -167,33 +184,32 @@ def _varies(rows: Iterable[Row], column: str) -> bool:
     return len({row.get(column) for row in rows} - {None, ""}) > 1
 
 
-def _names(rows: list[Row], x: Quantity | None) -> list[dict[str, str]]:
-    """Each row's fields as text, without whatever merely changes along the x axis."""
-    names = [{column: describe(row, column) for column in AXES + DETAILS} for row in rows]
+def _names(rows: list[Row], along: list[str]) -> list[dict[str, str]]:
+    """Each row's fields as text, without whatever merely changes along the axes."""
+    blank = dict.fromkeys(AXES + DETAILS, "")
+    filled = [column for column in blank if any(row.get(column) is not None for row in rows)]
+    names = [blank | {column: describe(row, column) for column in filled} for row in rows]
+    shapes: dict[str, set[tuple[str, str]]] = {}
     for name, row in zip(names, rows, strict=True):
         if row.get("auto"):
             name["algorithm"] = "auto"
-    if x is RANKS:
-        # mesh:4x4 and mesh:8x8 are one curve, but mesh:4x4 and mesh:2x8 are two.
-        shapes: dict[str, set[tuple[str, str]]] = {}
-        for name, row in zip(names, rows, strict=True):
-            shapes.setdefault(_family(row), set()).add((name["ranks"], name["topology"]))
-        for name, row in zip(names, rows, strict=True):
-            if len(dict(shapes[_family(row)])) == len(shapes[_family(row)]):
-                name["topology"] = _family(row)
-    if x:
-        for name in names:
-            name[x.column] = ""
+        family, shaped, _ = name["topology"].partition(":")
+        name["family"] = family + " overlay" * bool(shaped and row.get("overlay"))
+        shapes.setdefault(name["family"], set()).add((name["ranks"], name["topology"]))
+    # mesh:4x4 and mesh:8x8 are one family, but mesh:4x4 and mesh:2x8 are two.
+    split = {family for family, found in shapes.items() if len(dict(found)) < len(found)}
+    for name in names:
+        if name["family"] in split:
+            name["family"] = name["topology"]
+        if RANKS.column in along:
+            name["topology"] = name["family"]
+        name.update(dict.fromkeys(along, ""))
     return names
 
 
-def _family(row: Row) -> str:
-    return describe(row | {"topology": str(row.get("topology") or "").partition(":")[0]}, "topology")
-
-
-def _telling_columns(names: list[dict[str, str]], rows: list[Row], x: Quantity | None) -> list[str]:
+def _telling_columns(names: list[dict[str, str]], rows: list[Row], along: list[str]) -> list[str]:
     """The columns that the legend needs."""
-    places = [row[x.column] if x else None for row in rows]
+    places = [tuple(map(row.get, along)) for row in rows]
 
     def distinct(columns: list[str]) -> int:
         return len({(at, *(name[c] for c in columns)) for at, name in zip(places, names, strict=True)})
@@ -213,7 +229,7 @@ def _telling_columns(names: list[dict[str, str]], rows: list[Row], x: Quantity |
 def _identity(name: dict[str, str], columns: list[str]) -> Hashable:
     """What a colour stands for: the same alone or in company, and whether measured or simulated."""
     telling = [column for column in columns if column != "origin"]
-    chosen = {column: name[column] for column in telling or DEFAULTS}
+    chosen = {column: name["family" if column == "topology" else column] for column in telling or DEFAULTS}
     return frozenset(item for item in chosen.items() if item[1] not in ("", DEFAULTS.get(item[0])))
 
 
@@ -243,6 +259,7 @@ def _point(row: Row, x: Quantity | None, y: Quantity) -> Point:
         value=y.format(value) + (f" at {describe(row, x.column)}" if x else ""),
         interval=f"95% interval: {y.format(low)} to {y.format(high)}" if low < high else "",
         detail=_join(detail),
+        row=row,
     )
 
 

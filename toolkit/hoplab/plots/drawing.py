@@ -1,25 +1,20 @@
 """A chart as a Bokeh figure that can grow point by point."""
 
+from collections.abc import Callable
+from math import log
 from typing import Any
 
-from bokeh.models import (
-    ColumnDataSource,
-    CustomJSTicker,
-    CustomJSTickFormatter,
-    DataRange1d,
-    FactorRange,
-    HoverTool,
-    InlineStyleSheet,
-)
-from bokeh.models.annotations.labels import Title
+from bokeh.events import Tap
+from bokeh.models import ColumnDataSource, CustomJSTicker, DataRange1d, FactorRange, HoverTool
 from bokeh.models.annotations.legends import Legend, LegendItem
 from bokeh.plotting import figure
 
-from hoplab.plots.chart import Chart, Point, Series
+from hoplab.plots.chart import Chart, Point, Row, Series
 from hoplab.plots.quantities import Quantity
-from hoplab.plots.theme import FONT, LEGEND_CSS, RULE_COLOUR, themed_figure
+from hoplab.plots.theme import FONT, RULE_COLOUR, add_titles, label_axis, themed_figure, themed_legend
 
 BAR_PIXELS = 30
+ASPECT = 2  # A plot's width over its height, roughly.
 
 # Bokeh escapes whatever it puts in place of an @field.
 TOOLTIP = """
@@ -59,12 +54,7 @@ class Drawing:
         self.sources = {one.label: ColumnDataSource(_columns(one, one.points)) for one in chart.series}
         self.renderers: dict[str, list[Any]] = {}
         self.root = self._curves(chart.x) if chart.x else self._bars()
-        self._title = Title(text_font=FONT, text_font_size="14px", standoff=8)
-        self._notes = Title(
-            text_font=FONT, text_font_size="11px", text_font_style="normal", text_line_height=1.3
-        )
-        self.root.title = self._title
-        self.root.add_layout(self._notes, "below")
+        self._title, self._notes = add_titles(self.root)
         marks = [renderers[0] for renderers in self.renderers.values()]
         self.root.add_tools(HoverTool(renderers=marks, tooltips=TOOLTIP, visible=False))
         self._write_text()
@@ -83,9 +73,38 @@ class Drawing:
         self._write_text()
         return True
 
+    def on_tap(self, show: Callable[[Row], None]) -> None:
+        """Have a tap ring the nearest point in sight, and call `show` with its row. Set it before showing."""
+        self._ring = ColumnDataSource({"x": [], "y": []})
+        if self.chart.x:
+            self.root.scatter(
+                "x", "y", source=self._ring, size=19, fill_color=None, line_color=RULE_COLOUR, line_width=2
+            )
+
+        def tapped(event: Any) -> None:
+            if point := self._nearest(event.x, event.y):
+                self._ring.data = {"x": [point.x], "y": [point.y]}
+                show(point.row)
+
+        self.root.on_event(Tap, tapped)
+
+    def clear_ring(self) -> None:
+        self._ring.data = {"x": [], "y": []}
+
+    def _nearest(self, x: float, y: float) -> Point | None:
+        series = self.chart.series
+        if not self.chart.x:  # Bars count from the bottom, one unit each.
+            return series[-1 - int(y)].points[0] if 0 <= y < len(series) else None
+        points = [point for one in series if self.renderers[one.label][0].visible for point in one.points]
+        if not (points and x > 0 and y > 0):
+            return None
+        xs, ys = [point.x for point in points], [point.y for point in points]
+        across, up = (log(max(values) / min(values)) or 1 for values in (xs, ys))
+        return min(points, key=lambda p: (ASPECT * log(p.x / x) / across) ** 2 + (log(p.y / y) / up) ** 2)
+
     def _write_text(self) -> None:
-        self._title.text = _no_tex(self.chart.title)
-        self._notes.text = _no_tex("\n".join(self.chart.notes))
+        self._title.text = no_tex(self.chart.title)
+        self._notes.text = no_tex("\n".join(self.chart.notes))
 
     def _curves(self, x: Quantity) -> figure:
         root = themed_figure(
@@ -94,8 +113,8 @@ class Drawing:
             x_range=DataRange1d(range_padding=0.06),
             y_range=DataRange1d(only_visible=True),
         )
-        _label(root.xaxis[0], x)
-        _label(root.yaxis[0], self.chart.y)
+        label_axis(root.xaxis[0], x)
+        label_axis(root.yaxis[0], self.chart.y)
         root.xaxis[0].ticker = root.xgrid[0].ticker = CustomJSTicker(major_code=BINARY_TICKS)
         root.yaxis[0].ticker = root.ygrid[0].ticker = CustomJSTicker(major_code=DECIMAL_TICKS)
         for series in self.chart.series:
@@ -130,21 +149,8 @@ class Drawing:
             items.append(LegendItem(label={"value": label}, renderers=[line, marks]))
             for other in others:  # They hide with the series, but would clutter its legend entry.
                 marks.js_link("visible", other, "visible")
-        return Legend(
-            items=items,
-            title=self.chart.legend_title,
-            location="top_left",
-            click_policy="hide",
-            glyph_width=34,
-            spacing=1,
-            background_fill_color=None,
-            border_line_color=None,
-            label_text_font=FONT,
-            label_text_font_size="12px",
-            title_text_font=FONT,
-            title_text_font_size="11px",
-            title_text_font_style="normal",
-            stylesheets=[InlineStyleSheet(css=LEGEND_CSS)],
+        return themed_legend(
+            items=items, title=self.chart.legend_title, click_policy="hide", glyph_width=34, spacing=1
         )
 
     def _bars(self) -> figure:
@@ -153,7 +159,7 @@ class Drawing:
             x_range=DataRange1d(start=0, range_padding=0.3),
             y_range=FactorRange(factors=list(reversed(self.sources))),
         )
-        _label(root.xaxis[0], self.chart.y)
+        label_axis(root.xaxis[0], self.chart.y)
         root.ygrid[0].visible = False
         for series in self.chart.series:
             source, colour = self.sources[series.label], series.look.colour
@@ -174,7 +180,7 @@ class Drawing:
         return root
 
 
-def _no_tex(text: str) -> str:
+def no_tex(text: str) -> str:
     """A zero-width space keeps Bokeh from reading dollars and brackets in a user's names as TeX."""
     return text.replace("$", "$\u200b").replace("\\", "\\\u200b")
 
@@ -184,10 +190,6 @@ def _structure(chart: Chart) -> object:
         (one.label, one.look, one.stroke, one.has_intervals, one.oversubscribed) for one in chart.series
     ]
     return chart.x, chart.y, chart.legend_title, series
-
-
-def _label(axis: Any, quantity: Quantity) -> None:
-    axis.update(axis_label=quantity.label, formatter=CustomJSTickFormatter(code=quantity.script))
 
 
 def _columns(series: Series, points: tuple[Point, ...]) -> dict[str, Any]:

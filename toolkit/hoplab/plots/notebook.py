@@ -1,6 +1,8 @@
 """A live widget is blank in a saved notebook, so a picture goes with it, hidden while the widget lives."""
 
+import threading
 from base64 import b64encode
+from collections.abc import Callable, Sequence
 from html import escape
 from typing import Any
 
@@ -11,36 +13,59 @@ from ipywidgets import Widget
 
 from hoplab.plots.bridge import Bridge
 from hoplab.plots.chart import Chart
+from hoplab.plots.likeness import Likeness
+
+Picture = Chart | Likeness
+
+SETTLE_SECONDS = 1.0  # Longer than the pause between two moves of a slider: a picture takes a core a while.
 
 
 class Still:
-    """Displays `widget` and, in the same cell, a picture that can be replaced later from any thread."""
+    """Displays `widget` and, in the same cell, what `pictures` returns. Any thread may renew that."""
 
-    def __init__(self, widget: Widget, chart: Chart | None) -> None:
-        self._handle = DisplayHandle()
+    def __init__(self, widget: Widget, pictures: Callable[[], Sequence[Picture]]) -> None:
+        self._pictures, self._handle = pictures, DisplayHandle()
+        self._timer: threading.Timer | None = None
+        self._renewals = 0
         view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
         display({"application/vnd.jupyter.widget-view+json": view, "text/plain": ""}, raw=True)
-        self._handle.display(_bundle(chart), raw=True)
+        self._handle.display(_bundle(pictures()), raw=True)
 
-    def update(self, chart: Chart | None) -> None:
-        self._handle.update(_bundle(chart), raw=True)
+    def renew(self) -> None:
+        self.hold()
+        self._renewals = renewal = self._renewals + 1
+        bundle = _bundle(self._pictures())
+        if renewal == self._renewals:  # Or a slow picture would replace a newer one.
+            self._handle.update(bundle, raw=True)
+
+    def renew_soon(self) -> None:
+        """Once the user has stopped changing things."""
+        self.hold()
+        self._timer = timer = threading.Timer(SETTLE_SECONDS, self.renew)
+        timer.daemon = True
+        timer.start()
+
+    def hold(self) -> None:
+        """Forget a renewal that is yet to come."""
+        if self._timer:
+            self._timer.cancel()
 
 
-def display_offline(root: Model, chart: Chart) -> None:
+def display_offline(root: Model, picture: Picture) -> None:
     """Show a copy: a model belongs to one document, and the user may yet lay this one out or save it."""
     copy = Deserializer().deserialize(Serializer(deferred=False).serialize(root))
-    Still(Bridge(copy), chart)
+    Still(Bridge(copy), lambda: [picture])
 
 
-def _bundle(chart: Chart | None) -> dict[str, Any]:
-    if chart is None or not chart.series:
+def _bundle(pictures: Sequence[Picture]) -> dict[str, Any]:
+    drawn = [one for one in pictures if not isinstance(one, Chart) or one.series]
+    if not drawn:
         return {"text/plain": "", "text/html": '<span class="hl-still"></span>'}
     from hoplab.plots.picture import png  # matplotlib takes half a second to import: not before it is needed.
 
-    image = b64encode(png(chart)).decode()
-    source = f"data:image/png;base64,{image}"
+    image, title = b64encode(png(*drawn)).decode(), drawn[0].title
     return {
-        "text/plain": f"<plot: {chart.title}>",
+        "text/plain": f"<plot: {title}>",
         "image/png": image,
-        "text/html": f'<img class="hl-still" alt="{escape(chart.title)}" src="{source}">',
+        "text/html": f'<img class="hl-still" alt="{escape(title)}" src="data:image/png;base64,{image}">',
     }

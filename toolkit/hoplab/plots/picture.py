@@ -8,10 +8,13 @@ from pathlib import Path
 from textwrap import fill
 from typing import Any
 
+import numpy as np
 from matplotlib import rc_context, rcParams
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.image import imsave
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
 from matplotlib.ticker import FixedLocator, FuncFormatter, NullFormatter
@@ -21,15 +24,17 @@ from hoplab.errors import UsageError
 from hoplab.formats.output import write_file
 from hoplab.formats.text import FilePath
 from hoplab.plots.chart import Chart
+from hoplab.plots.likeness import Likeness
 from hoplab.plots.quantities import Quantity
 
-_MARKERS = {
+MARKERS = {
     "circle": "o",
     "square": "s",
     "triangle": "^",
     "diamond": "d",
     "inverted_triangle": "v",
     "hex": "H",
+    "x": "X",
 }
 KINDS = ("svg", "pdf", "png")
 SCREEN_INCHES, PAGE_INCHES = 8.6, 6.5
@@ -49,9 +54,14 @@ UNDATED: dict[str, dict[str, Any]] = {"svg": {"Date": None}, "pdf": {"CreationDa
 CHARACTER_EM = 0.58  # The mean width of a character.
 
 
-def png(chart: Chart) -> bytes:
+def png(*pictures: Chart | Likeness) -> bytes:
+    """One below the other."""
+    figures = [draw(one) if isinstance(one, Chart) else one.draw() for one in pictures]
+    canvases = [FigureCanvasAgg(figure) for figure in figures]
+    for drawn in canvases:
+        drawn.draw()
     stream = BytesIO()
-    draw(chart).savefig(stream, format="png", dpi=100)
+    imsave(stream, np.vstack([drawn.buffer_rgba() for drawn in canvases]), format="png")
     return stream.getvalue()
 
 
@@ -82,7 +92,7 @@ def draw(chart: Chart, width: float = SCREEN_INCHES) -> Figure:
     """A figure that pyplot does not know of, so any thread may draw it. It grows to hold its legend."""
     points = rcParams["font.size"]
     line_inches, room = 1.5 * points / 72, int(width * 72 / (CHARACTER_EM * points))
-    notes = "\n".join(fill(_without_advice(note), int(1.1 * room)) for note in chart.notes)
+    notes = "\n".join(fill(without_advice(note), int(1.1 * room)) for note in chart.notes)
     title = fill(chart.title, int(0.72 * room))
     labels = [fill(series.label, room - 8 if chart.x else room // 3) for series in chart.series]
     longest = max((len(line) for label in labels for line in label.split("\n")), default=0)
@@ -94,8 +104,7 @@ def draw(chart: Chart, width: float = SCREEN_INCHES) -> Figure:
     else:
         height = 0.8 + 1.5 * line_inches * max(2, lines)
     height += line_inches * (len(notes.splitlines()) + title.count("\n"))
-    figure = Figure(figsize=(width, height), layout="constrained")
-    axes = figure.subplots()
+    figure, axes = canvas(width, height)
     if not chart.x:
         _bars(axes, chart, labels)
     elif handles := _curves(axes, chart, chart.x):
@@ -110,6 +119,15 @@ def draw(chart: Chart, width: float = SCREEN_INCHES) -> Figure:
             axes.legend(handles, labels, loc="upper center", bbox_transform=left, **style)
     axes.set_title(title, loc="left", fontsize="medium", fontweight="bold")
     axes.spines[["top", "right"]].set_visible(False)
+    return finish(figure, notes)
+
+
+def canvas(width: float, height: float) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(width, height), dpi=100, layout="constrained")
+    return figure, figure.subplots()
+
+
+def finish(figure: Figure, notes: str) -> Figure:
     if notes:
         figure.supxlabel(notes, x=0.01, ha="left", fontsize="small")
     for text in figure.findobj(Text):
@@ -117,7 +135,7 @@ def draw(chart: Chart, width: float = SCREEN_INCHES) -> Figure:
     return figure
 
 
-def _without_advice(note: str) -> str:
+def without_advice(note: str) -> str:
     """Paper cannot be hovered over or clicked."""
     return re.sub(r" (?:Hover|Click|The table's status) .*", "", note)
 
@@ -137,7 +155,7 @@ def _curves(axes: Axes, chart: Chart, x: Quantity) -> list[Line2D]:
             [point.y for point in points],
             color=colour,
             dashes=[length / 2 for length in series.stroke.dash],
-            marker=_MARKERS[series.look.marker],
+            marker=MARKERS[series.look.marker],
             markerfacecolor=colour if series.stroke.filled else "white",
         )
         crowded = [point for point in points if point.oversubscribed]

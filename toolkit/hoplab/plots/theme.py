@@ -2,8 +2,12 @@
 
 from typing import Any
 
-from bokeh.models import InlineStyleSheet
+from bokeh.models import CustomJSTickFormatter, InlineStyleSheet
+from bokeh.models.annotations.labels import Title
+from bokeh.models.annotations.legends import Legend
 from bokeh.plotting import figure
+
+from hoplab.plots.quantities import Quantity
 
 HEIGHT = 380
 FONT = "system-ui, Helvetica, Arial, sans-serif"
@@ -56,3 +60,31 @@ def themed_figure(**options: Any) -> figure:
             axis_label_text_font_style="normal",
         )
     return root
+
+
+def themed_legend(**options: Any) -> Legend:
+    """`options` are those of Bokeh's `Legend`."""
+    return Legend(
+        location="top_left",
+        background_fill_color=None,
+        border_line_color=None,
+        label_text_font=FONT,
+        label_text_font_size="12px",
+        title_text_font=FONT,
+        title_text_font_size="11px",
+        title_text_font_style="normal",
+        stylesheets=[InlineStyleSheet(css=LEGEND_CSS)],
+        **options,
+    )
+
+
+def add_titles(root: figure) -> tuple[Title, Title]:
+    """An empty heading above a figure, and empty notes below."""
+    root.title = title = Title(text_font=FONT, text_font_size="13px", standoff=8)
+    notes = Title(text_font=FONT, text_font_size="11px", text_font_style="normal", text_line_height=1.3)
+    root.add_layout(notes, "below")
+    return title, notes
+
+
+def label_axis(axis: Any, quantity: Quantity, label: str = "") -> None:
+    axis.update(axis_label=label or quantity.label, formatter=CustomJSTickFormatter(code=quantity.script))

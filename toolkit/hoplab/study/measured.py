@@ -50,7 +50,12 @@ class Measurer:
                 skipped.append(Outcome(point, point.unfinished_row(error)))
         jobs = [Job("Skipping impossible points", 0.0, lambda: skipped)] if skipped else []
         return jobs + [
-            Job(f"Measuring {group[0]}", _seconds(group), partial(self._measure, group), group[0]["ranks"])
+            Job(
+                f"Measuring {group[0]}",
+                expected_seconds(group),
+                partial(self._measure, group),
+                group[0]["ranks"],
+            )
             for group in groups(possible)
         ]
 
@@ -141,7 +146,7 @@ def groups(points: list[Point]) -> Iterator[list[Point]]:
         group: list[Point] = []
         for size in sorted(by_size):
             for rivals in _parts(by_size[size]):
-                if group and not (_fits(group + rivals) and _seconds(group + rivals) <= limit_s):
+                if group and not (_fits(group + rivals) and expected_seconds(group + rivals) <= limit_s):
                     yield group
                     group, limit_s = [], GROUP_S
                 group = group + rivals
@@ -164,7 +169,8 @@ def _fits(group: list[Point]) -> bool:
     return len(group) <= MOST_CASES and sum(map(_buffer_bytes, group)) <= MOST_BYTES
 
 
-def _seconds(group: list[Point]) -> float:
+def expected_seconds(group: list[Point]) -> float:
+    """With a core for each rank."""
     return sum(CASE_S + _buffer_bytes(point) / BYTES_PER_S for point in group)
 
 

@@ -1,8 +1,9 @@
 """Simulated and modelled points, which need no engines."""
 
 import threading
+from collections.abc import Mapping
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -74,7 +75,7 @@ class Predictor:
         if size % itemsize:
             raise UnsupportedError(f"{size} bytes is not a whole number of {point['dtype']} elements.")
         schedule, verified = self._schedule(operation, sized, ranks, point["root"] or 0)
-        time_us = self._simulate(point, skewed(lower(schedule, size, itemsize), point["skew"], point["seed"]))
+        time_us = self._simulate(point, collective_program(schedule, size, point.values))
         found = {"algorithm": algorithm, "time_us": time_us, "verified": verified}
         return found | patterns.counts(schedule, size, itemsize)
 
@@ -85,10 +86,10 @@ class Predictor:
         elif point["origin"] == "modelled":
             time_us = _pace_ns(networks.resolve(point["network"]).regime(size), size) / 1e3
         elif point["operation"] == "pingpong":
-            time_us = self._simulate(point, _pair_program(ranks, size, [0, 1], in_turn=True)) / 2
+            time_us = self._simulate(point, pair_program(ranks, size, [0, 1], in_turn=True)) / 2
         else:  # The second window alone: the first also holds the time that the stream takes to start.
             one, two = (
-                self._simulate(point, _pair_program(ranks, size, [0] * n)) for n in (WINDOW, 2 * WINDOW)
+                self._simulate(point, pair_program(ranks, size, [0] * n)) for n in (WINDOW, 2 * WINDOW)
             )
             time_us = (two - one) / WINDOW
         return {"time_us": time_us} | patterns.pair_counts(size)
@@ -105,6 +106,12 @@ def simulate_point(
     return predict.simulate(
         program, point.topology(), network or point["network"], stop=stop, **options
     ).time_us
+
+
+def collective_program(schedule: Schedule, size_bytes: int, fields: Mapping[str, Any]) -> Program:
+    """`fields` are those of a point, or its row."""
+    itemsize = np.dtype(fields.get("dtype") or np.uint8).itemsize
+    return skewed(lower(schedule, size_bytes, itemsize), fields.get("skew"), fields.get("seed"))
 
 
 def _proved_schedule(operation: str, algorithm: str, ranks: int, root: int) -> tuple[Schedule, bool]:
@@ -125,7 +132,7 @@ def _pace_ns(regime: networks.Regime, size_bytes: int) -> float:
     return max(port_ns, regime.overhead_ns + paid_bytes * regime.receive_byte_ns)
 
 
-def _pair_program(ranks: int, size_bytes: int, senders: list[int], in_turn: bool = False) -> Program:
+def pair_program(ranks: int, size_bytes: int, senders: list[int], in_turn: bool = False) -> Program:
     """Messages between ranks 0 and 1: all posted at once, or each once the one before it is complete."""
     count = len(senders)
     rank, turn = np.divmod(np.arange(2 * count), count)

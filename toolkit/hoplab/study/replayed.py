@@ -84,15 +84,21 @@ class Replayer:
 
     def _record(self, case: Case, ranks: int) -> tuple[list[Recording], int]:
         lengths = (1,) if OPERATIONS[case.operation].collective else CALLS
-        answers = self._pool.run(
-            "hoplab.kernels.recording:workload",
-            case,
-            lengths,
-            ranks=ranks,
-            stop=self._stop,
-            on_progress=self._announce,
-        )
-        if refusal := next((answer for answer in answers if isinstance(answer, str)), None):
-            raise UnsupportedError(refusal)
-        traces = zip(*(answer[0] for answer in answers), strict=True)
-        return [to_program(of_ranks) for of_ranks in traces], answers[0][1]
+        return record(self._pool, case, ranks, lengths, self._stop, self._announce)
+
+
+def record(
+    pool: "Pool",
+    case: Case,
+    ranks: int,
+    lengths: tuple[int, ...],
+    stop: threading.Event,
+    announce: Callable[[str], None] | None,
+) -> tuple[list[Recording], int]:
+    """A case's program for each number of calls, and the timed units in a call."""
+    target = "hoplab.kernels.recording:workload"
+    answers = pool.run(target, case, lengths, ranks=ranks, stop=stop, on_progress=announce)
+    if refusal := next((answer for answer in answers if isinstance(answer, str)), None):
+        raise UnsupportedError(refusal)
+    traces = zip(*(answer[0] for answer in answers), strict=True)
+    return [to_program(of_ranks) for of_ranks in traces], answers[0][1]

@@ -86,10 +86,10 @@ def _names(rows: list[Row]) -> list[str]:
 def _cell(column: str, value: float | None, largest: float) -> str:
     if not value:
         return "" if value is None else '<div class="hl-zero">0</div>'
-    return f'<div style="--hl-share: {value / largest:.1%}">{_text(column, value)}</div>'
+    return f'<div style="--hl-share: {value / largest:.1%}">{figure(column, value)}</div>'
 
 
-def _text(column: str, value: float) -> str:
+def figure(column: str, value: float) -> str:
     if column == "time_us":
         return format_time(value)
     if column == "overlap":

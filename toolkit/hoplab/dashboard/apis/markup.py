@@ -1,6 +1,6 @@
 """The dashboard's tables, as HTML."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
 from hoplab.plots.chart import Series
@@ -22,6 +22,14 @@ def hinted(text: str, hint: str) -> str:
 
 def name_of(series: Series) -> str:
     return f'<i class="hl-swatch" style="background: {series.look.colour}"></i>{escape(series.label)}'
+
+
+def key(colours: Mapping[str, str]) -> str:
+    """What each colour means."""
+    parts = (
+        f'<span><i style="background: {colour}"></i>{escape(text)}</span>' for text, colour in colours.items()
+    )
+    return f'<div class="hl-legend">{"".join(parts)}</div>' if colours else ""
 
 
 def remarks(*lines: str) -> str:

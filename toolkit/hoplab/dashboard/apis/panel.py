@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import anywidget
 import pandas as pd
 from ipywidgets import Box, VBox
 
@@ -11,9 +10,10 @@ from hoplab.dashboard.apis.features import Features
 from hoplab.dashboard.apis.programs import Programs
 from hoplab.dashboard.apis.speed import Speed
 from hoplab.dashboard.chips import Chips, Option
+from hoplab.dashboard.style import style
 from hoplab.errors import UsageError
 from hoplab.plots.chart import Chart
-from hoplab.plots.notebook import Still
+from hoplab.plots.notebook import Picture, Still
 from hoplab.study.results import Results, as_table
 
 View = Speed | Counters | Programs | Features
@@ -30,19 +30,13 @@ def compare_apis(results: Results | None = None) -> "ApiPanel":
     return panel
 
 
-class _Style(anywidget.AnyWidget):
-    _esm = "export default {};"
-    _css = "".join(
-        path.read_text(encoding="utf-8")
-        for path in (Path(__file__).parents[1] / "workbench.css", Path(__file__).with_suffix(".css"))
-    )
-
-
 class ApiPanel:
     def __init__(self, first: type[View] = Speed) -> None:
         self.switches = Chips("View", self._open, style="hl-segments")
         self._body = Box().add_class("hl-view")
-        self.root = VBox([_Style(), self.switches, self._body]).add_class("hl-apis")
+        self.root = VBox([style(Path(__file__).with_suffix(".css")), self.switches, self._body]).add_class(
+            "hl-apis"
+        )
         self._views: dict[type[View], View] = {}
         self._table = as_table([])
         self._open(first)
@@ -56,8 +50,11 @@ class ApiPanel:
         if isinstance(self.view, Speed):
             self.view.bridge.wait_drawn()
 
+    def pictures(self) -> list[Picture]:
+        return [Chart.of(self._table, y=y).thinned() for y in ("time_us", "bandwidth_mb_s")]
+
     def _ipython_display_(self) -> None:
-        self._still = Still(self.root, Chart.of(self._table))
+        self._still = Still(self.root, self.pictures)
 
     def _open(self, kind: type[View]) -> None:
         if kind not in self._views:

@@ -4,14 +4,12 @@ from functools import partial
 
 import pandas as pd
 from ipywidgets import HTML, HBox, VBox
-from pygments import highlight
-from pygments.formatters.html import HtmlFormatter
-from pygments.lexers.python import PythonLexer
 
 from hoplab.apis import declarations
 from hoplab.apis.registry import APIS
 from hoplab.dashboard.apis import markup
 from hoplab.dashboard.chips import Chips, Option
+from hoplab.dashboard.code import highlighted
 
 FIRST_PAIR = ("comm", "am")
 TASK = (
@@ -39,6 +37,4 @@ class Programs:
     def _choose(self, side: int, api: str) -> None:
         options = [Option(one.name, one.name, one.summary) for one in APIS.values() if not one.baseline]
         self.choosers[side].offer(options, [api])
-        self.listings[side].value = highlight(
-            declarations.listing(api), PythonLexer(), HtmlFormatter(cssclass="hl-code")
-        )
+        self.listings[side].value = highlighted(declarations.listing(api))

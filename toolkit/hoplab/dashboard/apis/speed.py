@@ -31,7 +31,7 @@ class Speed:
         self.root = VBox([self.bridge, self.summary])
 
     def update(self, table: pd.DataFrame) -> None:
-        times, bandwidths = [Chart.of(table, SIZE.column, y.column) for y in (TIME, BANDWIDTH)]
+        times, bandwidths = [Chart.of(table, SIZE.column, y.column).thinned() for y in (TIME, BANDWIDTH)]
         # Notes are too long for half the width, so they stand below.
         bare = (
             [replace(times, notes=()), replace(bandwidths, notes=(), title=" ")] if bandwidths.series else []

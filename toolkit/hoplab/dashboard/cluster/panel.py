@@ -1,10 +1,11 @@
 """Measures the Lab on request, and shows its pairs above flat against hierarchical collectives."""
 
 import threading
+from collections.abc import Callable
 from html import escape
 from pathlib import Path
+from typing import Any
 
-import anywidget
 from bokeh.model import Model
 from ipywidgets import HTML, Button, HBox, VBox
 
@@ -12,11 +13,14 @@ from hoplab.algorithms import registry as algorithms
 from hoplab.dashboard.apis.markup import remarks
 from hoplab.dashboard.chips import Chips, Option
 from hoplab.dashboard.cluster.matrix import matrices
+from hoplab.dashboard.code import Code, call, command
+from hoplab.dashboard.style import style
 from hoplab.errors import HoplabError, StoppedError
 from hoplab.lab import Lab
 from hoplab.plots.bridge import Bridge
 from hoplab.plots.chart import Chart
 from hoplab.plots.drawing import Drawing
+from hoplab.plots.notebook import Picture
 from hoplab.study.results import Results
 from hoplab.study.run import Run
 from hoplab.study.study import Study
@@ -30,15 +34,11 @@ INVITATION = "Measure times every pair of this Lab's {} ranks, then flat against
 ONE_HOST = "These ranks share one host and island, so a hierarchy has no slow boundary to avoid."
 
 
-class _Style(anywidget.AnyWidget):
-    _esm = "export default {};"
-    _css = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
-
-
 class Panel:
-    def __init__(self, lab: Lab) -> None:
-        self._lab = lab
-        self._stop = threading.Event()
+    def __init__(self, lab: Lab, on_view: Callable[[], None] = lambda: None) -> None:
+        self._lab, self._on_view = lab, on_view
+        self._shown = OPERATIONS[0]
+        self._stop, self.worker = threading.Event(), threading.Thread()
         self._run: Run | None = None
         self._operations = [name for name in OPERATIONS if HIERARCHICAL in algorithms.names(name)]
         self.results: dict[str, Results] = {}
@@ -50,19 +50,40 @@ class Panel:
         self.pairs, self.remark, self.bridge = HTML(), HTML(), Bridge()
         self.chips = Chips("Collective", self._show, style="hl-segments")
         bar = HBox([self.measure_button, self.stop_button, self.status]).add_class("hl-runbar")
-        parts = [_Style(), bar, self.pairs, self.chips, self.bridge, self.remark]
+        parts = [
+            style(Path(__file__).with_suffix(".css")),
+            bar,
+            self.pairs,
+            self.chips,
+            self.bridge,
+            self.remark,
+        ]
         self.root = VBox(parts).add_class("hl-cluster")
 
     def start(self) -> None:
         if not self.measure_button.disabled:
             self._stop.clear()
             self._set_busy(True)
-            threading.Thread(target=self._work, name="hoplab-cluster-tab", daemon=True).start()
+            self.worker = threading.Thread(target=self._work, name="hoplab-cluster-tab", daemon=True)
+            self.worker.start()
 
     def stop(self) -> None:
         self._stop.set()
         if self._run:
             self._run.stop()
+
+    def pictures(self) -> list[Picture]:
+        return [Chart.of(self.results[self._shown].table)] if self.results else []
+
+    def code(self) -> Code:
+        fields = _fields(self._shown) | {"ranks": self._lab.ranks}
+        lines = (
+            f"lab = hl.Lab(ranks={self._lab.ranks})  # Or the Lab that the workbench was given.",
+            "print(lab.pairs())",
+            call("study = hl.Study", **fields),
+            "lab.run(study).plot()",
+        )
+        return Code("\n".join(lines), f"# For islands, add --islands FILE.\n{command('run', fields)}")
 
     def _work(self) -> None:
         try:
@@ -90,8 +111,7 @@ class Panel:
 
     def _race(self, operation: str) -> Results:
         self.status.value = f"Measuring {operation}, flat and hierarchical…"
-        rivals = [name for name in (HIERARCHICAL, *FLAT) if name in algorithms.names(operation)]
-        self._run = run = self._lab.start(Study(operation=operation, algorithm=rivals, size=SIZES))
+        self._run = run = self._lab.start(Study(**_fields(operation)))
         if self._stop.is_set():
             run.stop()
         results = run.wait()
@@ -104,9 +124,16 @@ class Panel:
         self.chips.offer([Option(name, name) for name in offered], [operation])
         chart = Chart.of(self.results[operation].table)
         self.bridge.show(_plot(chart) if chart.series else None)
+        self._shown = operation
+        self._on_view()
 
     def _set_busy(self, busy: bool) -> None:
         self.measure_button.disabled, self.stop_button.disabled = busy, not busy
+
+
+def _fields(operation: str) -> dict[str, Any]:
+    rivals = [name for name in (HIERARCHICAL, *FLAT) if name in algorithms.names(operation)]
+    return {"operation": operation, "algorithm": rivals, "size": SIZES}
 
 
 def _plot(chart: Chart) -> Model:

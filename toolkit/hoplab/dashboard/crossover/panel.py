@@ -10,25 +10,31 @@ from bokeh.layouts import row
 from ipywidgets import HTML, HBox, IntSlider, Layout, SelectionSlider, VBox
 
 from hoplab.dashboard.chips import Chips, Option
+from hoplab.dashboard.code import Code, call, command
 from hoplab.dashboard.crossover.cases import NETWORKS, RANKS, Case, modes_of
 from hoplab.dashboard.crossover.chart import CROSSOVER_COLOUR, FAMILY_COLOURS, ModeMap
 from hoplab.dashboard.crossover.viewer import WIDTH, Viewer
 from hoplab.errors import HoplabError
 from hoplab.plots.bridge import Bridge
+from hoplab.plots.likeness import Likeness
+from hoplab.plots.notebook import Picture
 from hoplab.plots.theme import RULE_COLOUR
 from hoplab.synthesis.modes import OPERATIONS, Mode
 from hoplab.units import format_size, format_time
 
 FIRST_RANKS = 16  # Small enough to read every path of the schedule that the tab opens with.
 PAUSE_SECONDS = 0.25
+MODELLED = "Modelled from contention-free schedules, not measured."
 MUTED = "color: var(--hl-muted)"
 
 
 class Panel:
     """A thread builds the schedules, smallest first, but not while a measurement keeps the cores `busy`."""
 
-    def __init__(self, busy: Callable[[], bool] = lambda: False) -> None:
-        self._busy, self._lock = busy, threading.RLock()
+    def __init__(
+        self, busy: Callable[[], bool] = lambda: False, on_view: Callable[[], None] = lambda: None
+    ) -> None:
+        self._busy, self._on_view, self._lock = busy, on_view, threading.RLock()
         self._chosen: dict[str, int | str] = {"operation": "alltoall", "ports": "all"}
         self._built: dict[Case, list[Mode]] = {}
         self._network, self._ranks = "mesh", FIRST_RANKS
@@ -61,7 +67,7 @@ class Panel:
         choices, sliders, below = (HBox(parts).add_class("hl-row") for parts in rows)
         self.root = VBox(
             [choices, sliders, self._maps_bridge, HTML(_key()), below], layout=Layout(grid_gap="6px")
-        )
+        ).add_class("hl-modes")
         self._restart()
 
     @property
@@ -82,6 +88,40 @@ class Panel:
                     for name, one in self.maps.items():
                         one.mark_mode(ranks, modes, self.opened if name == network else None)
                 self._reprice()
+
+    def pictures(self) -> list[Picture]:
+        note = (f"{MODELLED} Solid line: direct = best combining. Dotted: direct = pure halving.",)
+        title = f"The fastest {self._chosen['operation']} on a"
+        drawn: list[Picture] = [
+            Likeness(one.root, f"{title} {name}", FAMILY_COLOURS, note) for name, one in self.maps.items()
+        ]
+        if opened := self.opened:
+            where = self._case(self._network, self._ranks).topology
+            drawn.append(
+                Likeness(
+                    self.viewer.root, f"{opened.name} on {where}, step {self.step.value} of {opened.steps}"
+                )
+            )
+        return drawn
+
+    def code(self) -> Code:
+        case = self._case(self._network, self._ranks)
+        where = {
+            "operation": case.operation,
+            "topology": case.topology.name,
+            "ranks": case.ranks,
+            "ports": case.ports,
+        }
+        prices = f"{self.startup_us.value!r}, {self.per_byte_us.value!r}, {self.size_bytes.value}"
+        lines = (
+            call("modes = hl.modes", **where),
+            f"startup_us, per_byte_us, size_bytes = {prices}",
+            "{mode.name: mode.time(startup_us, per_byte_us, size_bytes) for mode in modes}",
+        )
+        return Code(
+            "\n".join(lines),
+            f"# Searches for the direct schedule, and prints its bound.\n{command('synthesize', where)}",
+        )
 
     def _slider(self, name: str, values: list, value: float, text: Callable[[float], str]) -> SelectionSlider:
         slider = SelectionSlider(options=[(text(one), one) for one in values], value=value, readout=False)
@@ -160,6 +200,7 @@ class Panel:
             modes = self._built.get(self._case(self._network, self._ranks), [])
             prices = (self.startup_us.value, self.per_byte_us.value, self.size_bytes.value)
             self.table.value = _table(modes, [mode.time(*prices) for mode in modes], self.opened)
+            self._on_view()
 
     def _show_step(self) -> None:
         with self._lock, self._viewer_bridge.batch():
@@ -194,7 +235,7 @@ def _key() -> str:
     }
     parts = [_swatch(family, family) for family in FAMILY_COLOURS]
     parts += [_labelled(f"border-top: 2px {line}", text) for text, line in lines.items()]
-    note = "Modelled from contention-free schedules, not measured. Tap a region to open its schedule."
+    note = f"{MODELLED} Tap a region to open its schedule."
     return f'{"&emsp;".join(parts)}<br><span style="{MUTED}">{note}</span>'
 
 

@@ -1,5 +1,6 @@
 """What the Runs tab offers, and what its buttons do. It knows nothing of widgets."""
 
+import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -8,8 +9,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from hoplab.dashboard.session import Session
+from hoplab.dashboard.code import Code, call, command
+from hoplab.dashboard.session import Overlay, Session
 from hoplab.errors import HoplabError, UsageError
+from hoplab.formats.text import SQLITE
 from hoplab.study import reference
 from hoplab.study.opening import open_upload
 from hoplab.study.results import Results
@@ -24,7 +27,7 @@ class Entry:
     name: str  # Unique, and what the legend calls it.
     summary: str
     note: str
-    load: Callable[[], Results]
+    load: Callable[[], Overlay]
     delete: Callable[[], object] | None = None
     current: bool = False  # The session's own run, which is on show anyway.
 
@@ -32,7 +35,7 @@ class Entry:
 class Shelf:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._uploads: dict[str, Results] = {}
+        self._uploads: dict[str, Overlay] = {}
         self._store: Store | None = None
         self.problem = ""  # Why past runs cannot be listed.
 
@@ -40,16 +43,19 @@ class Shelf:
         """Uploads, past runs from the newest, then the reference results."""
         uploads = [
             Entry(
-                name, _contents(results), f"{len(results):,} rows", partial(self._uploads.__getitem__, name)
+                name,
+                _contents(one.results),
+                f"{len(one.results):,} rows",
+                partial(self._uploads.__getitem__, name),
             )
-            for name, results in reversed(self._uploads.items())
+            for name, one in reversed(self._uploads.items())
         ]
         references = [
             Entry(
                 f"reference: {name}",
                 reference.question(name),
                 "comes with hoplab",
-                partial(reference.load, name),
+                partial(_reference, name),
             )
             for name in reference.names()
         ]
@@ -60,8 +66,8 @@ class Shelf:
         results = open_upload(content, name, **given)
         if len(results) > MOST_POINTS:
             raise UsageError(f"{name} has {len(results):,} rows, too many to draw. Read it with hl.read.")
-        self._uploads[name] = results
-        self._session.overlay(name, results)
+        self._uploads[name] = Overlay(results, _reading(name, content.startswith(SQLITE), given))
+        self._session.overlay(name, self._uploads[name])
         return results
 
     def act(self, action: str, name: str) -> None:
@@ -92,7 +98,7 @@ class Shelf:
             return
         own = self._session.journal.run if self._session.journal else None
         for run in reversed(runs):
-            load, delete = partial(store.results, run.id), partial(store.delete, run.id)
+            load, delete = partial(_past_run, store, run), partial(store.delete, run.id)
             yield Entry(f"run {run.id}", _summary(run), _note(run), load, delete, current=run.id == own)
 
 
@@ -100,6 +106,22 @@ def free_name(suffix: str) -> Path:
     """Beside the notebook. Nothing is overwritten."""
     names = (Path(f"hoplab-results-{number}.{suffix}") for number in count(1))
     return next(name for name in names if not name.exists())
+
+
+def _reading(name: str, stored: bool, given: dict[str, Any]) -> Code:
+    if stored:
+        return Code(call("hl.load", name), f"hoplab report {shlex.quote(name)}")
+    stated = {field: int(value) if field == "ranks" else value for field, value in given.items() if value}
+    return Code(call("hl.read", name, **stated), command(f"import {shlex.quote(name)}", stated))
+
+
+def _reference(name: str) -> Overlay:
+    return Overlay(reference.load(name), _reading(str(reference.folder() / f"{name}.db"), True, {}))
+
+
+def _past_run(store: Store, run: StoredRun) -> Overlay:
+    shell = f"# Run {run.id}, anew:\n{command('run', run.record.fields or {})}"
+    return Overlay(store.results(run.id), Code(call("hl.load", run=run.id), shell))
 
 
 def _summary(run: StoredRun) -> str:

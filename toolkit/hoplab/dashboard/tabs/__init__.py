@@ -7,13 +7,17 @@ from typing import ClassVar
 
 from ipywidgets import Widget
 
+from hoplab.dashboard.code import Code
 from hoplab.dashboard.session import Session
-from hoplab.plots.chart import Chart
+from hoplab.plots.notebook import Picture
 
 
 class Tab(ABC):
+    """A tab whose view changes by itself tells `session.view_changed`, to renew its code and its picture."""
+
     title: ClassVar[str]
     order: ClassVar[int]  # Tabs stand from left to right by this.
+    follows_study: ClassVar[bool] = False  # The study's controls and Run then stand above it.
     root: Widget
 
     def __init__(self, session: Session) -> None:
@@ -23,11 +27,18 @@ class Tab(ABC):
     def update(self) -> None:
         """Show the session's results. Called only for the tab in view: as it opens, and between batches."""
 
+    def leave(self) -> None:  # noqa: B027
+        """Another tab is opening."""
+
     def wait_drawn(self) -> None:  # noqa: B027
         """Hold the next measurement until the browser has drawn. A tab with a `Bridge` calls its own."""
 
-    def still(self) -> Chart | None:
-        """The picture for the saved notebook, if this tab has one."""
+    def pictures(self) -> list[Picture]:
+        """The plots in view, for the saved notebook."""
+        return []
+
+    def code(self) -> Code | None:
+        """What gives the same outside the workbench."""
         return None
 
 

@@ -4,8 +4,10 @@ from typing import TYPE_CHECKING
 
 from ipywidgets import VBox
 
+from hoplab.dashboard.code import Code
 from hoplab.dashboard.session import Session
 from hoplab.dashboard.tabs import Tab
+from hoplab.plots.notebook import Picture
 
 if TYPE_CHECKING:
     from hoplab.dashboard.apis.panel import ApiPanel
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
 class Apis(Tab):
     title = "APIs"
     order = 20
+    follows_study = True
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -31,3 +34,9 @@ class Apis(Tab):
     def wait_drawn(self) -> None:
         if self.panel:
             self.panel.wait_drawn()
+
+    def pictures(self) -> list[Picture]:
+        return self.panel.pictures() if self.panel else []
+
+    def code(self) -> Code:
+        return self.session.code().then("hl.compare_apis(results)")

@@ -4,8 +4,10 @@ from typing import TYPE_CHECKING
 
 from ipywidgets import VBox
 
+from hoplab.dashboard.code import Code
 from hoplab.dashboard.session import Session
 from hoplab.dashboard.tabs import Tab
+from hoplab.plots.notebook import Picture
 
 if TYPE_CHECKING:
     from hoplab.dashboard.crossover.panel import Panel
@@ -24,5 +26,11 @@ class Crossover(Tab):
         if self.panel is None:
             from hoplab.dashboard.crossover.panel import Panel  # Only now: it begins to build schedules.
 
-            self.panel = Panel(busy=lambda: self.session.running)
+            self.panel = Panel(lambda: self.session.running, self.session.view_changed)
             self.root.children = [self.panel.root]
+
+    def pictures(self) -> list[Picture]:
+        return self.panel.pictures() if self.panel else []
+
+    def code(self) -> Code | None:
+        return self.panel.code() if self.panel else None

@@ -1,94 +1,82 @@
 """Time or bandwidth against size or ranks."""
 
-from base64 import b64encode
 from functools import partial
-from typing import Any
 
 import pandas as pd
-from ipywidgets import HTML, HBox, VBox
 
 from hoplab.dashboard.chips import Chips, Option
+from hoplab.dashboard.code import Code, literal
+from hoplab.dashboard.plotted import Plotted
 from hoplab.dashboard.session import Session
-from hoplab.dashboard.tabs import Tab
-from hoplab.plots.bridge import Bridge
 from hoplab.plots.chart import Chart
+from hoplab.plots.contest import contests
 from hoplab.plots.drawing import Drawing
+from hoplab.plots.finding import finding
+from hoplab.plots.notebook import Picture
 from hoplab.plots.quantities import BANDWIDTH, RANKS, SIZE, TIME, Quantity
-from hoplab.study import reference
 
-INVITATION = "Pick a question or make your own choice above, then press <b>Run</b>."
-UNNAMED = "not stated"
+MOST_CURVES = 14  # As many as the legend shows at once.
+# With more, these get switches one by one, until the rest fit.
+SLICED = ("size_bytes", "ranks", "network", "api", "topology", "origin")
 
 
-class Curves(Tab):
+class Curves(Plotted):
     title = "Curves"
     order = 10
 
-    def __init__(self, session: Session, invitation: str = "") -> None:
-        super().__init__(session)
-        self.bridge = Bridge()
-        self.drawing: Drawing | None = None
+    def __init__(self, session: Session) -> None:
         self.y_chips = Chips("Quantity", partial(self._choose, "y"), style="hl-segments")
         self.x_chips = Chips("Against", partial(self._choose, "x"), style="hl-segments")
-        self.operation_chips = Chips(
-            "Operation shown", partial(self._choose, "operation"), style="hl-operations"
-        )
-        self._wanted: dict[str, Any] = {"x": SIZE, "y": TIME, "operation": ""}
-        self._operations: list[str] = []
-        self._invitation = invitation
+        super().__init__(session, self.y_chips, self.x_chips)
+        self.drawing: Drawing | None = None
+        self._wanted = {"x": SIZE, "y": TIME}
         self._hidden: set[str] = set()  # By label, to outlast the figure in which they were clicked.
-        self._empty = HTML().add_class("hl-empty")
-        switches = HBox([self.y_chips, self.x_chips]).add_class("hl-switches")
-        self.root = VBox([switches, self.operation_chips, self._empty, self.bridge])
 
-    def update(self) -> None:
-        with self.session.lock, self.bridge.batch():
-            table, operations = self._rows()
-            xs, ys = self._axes(table)
-            chart = self._chart(table, xs, ys)
-            if not chart.series:
-                if self.drawing:
-                    self.bridge.show(None)
-                self.drawing = None
-                self._hidden.clear()
-            elif not (self.drawing and self.drawing.grow(chart)):
-                self._redraw(chart)
-            self._empty.value = "" if chart.series else self._why_empty()
-            self.x_chips.offer([Option(x, f"against {x.name}") for x in xs if len(xs) > 1], [chart.x])
-            self.y_chips.offer([Option(y, y.name.capitalize()) for y in ys if chart.series], [chart.y])
-            self.operation_chips.offer([Option(name, name) for name in operations], [self._shown(operations)])
-
-    def wait_drawn(self) -> None:
-        self.bridge.wait_drawn()
-
-    def still(self) -> Chart:
-        table, _ = self._rows()
-        return self._chart(table, *self._axes(table))
-
-    def _chart(self, table: pd.DataFrame, xs: list[Quantity], ys: list[Quantity]) -> Chart:
+    def draw(self, table: pd.DataFrame) -> str:
+        xs, ys = self._axes(table)
         x = self._wanted["x"] if self._wanted["x"] in xs else next(iter(xs), None)
         y = self._wanted["y"] if self._wanted["y"] in ys else TIME
-        return Chart.of(table, x.column if x else None, y.column).thinned()
+        table = table if x is None else self._uncrowded(table, x.column)
+        whole = Chart.of(table, x.column if x else None, y.column)
+        chart = whole.thinned()
+        if not chart.series:
+            if self.drawing:
+                self.bridge.show(None)
+            self.drawing = None
+            self._hidden.clear()
+        elif not (self.drawing and self.drawing.grow(chart)):
+            self._redraw(chart)
+        self.empty.value = "" if chart.series else self.why_empty("There is no point to draw.")
+        self.x_chips.offer([Option(one, f"by {one.name}") for one in xs if len(xs) > 1], [chart.x])
+        self.y_chips.offer([Option(one, one.name.capitalize()) for one in ys if chart.series], [chart.y])
+        if self.session.running:
+            return ""
+        found = contests([point.row for series in whole.series for point in series.points])
+        return finding(found[0]) if found else ""
 
-    def _rows(self) -> tuple[pd.DataFrame, list[str]]:
-        """Those of one operation, and the operations to choose from if overlays bring several."""
-        table = self.session.table
-        named = table["operation"].fillna(UNNAMED)
-        if len(operations := list(named.unique())) < 2:
-            return table, []
-        return table[named == self._shown(operations)], operations
+    def pictures(self) -> list[Picture]:
+        return [self.drawing.chart, *self.point.pictures] if self.drawing else []
 
-    def _shown(self, operations: list[str]) -> str:
-        """The one that was clicked, until a newcomer arrives."""
-        if new := [name for name in operations if name not in self._operations]:
-            own = self.session.choice.operation if self.session.choice else None
-            self._wanted["operation"] = own if self.session.running else new[-1]
-        self._operations = operations
-        return (
-            self._wanted["operation"]
-            if self._wanted["operation"] in operations
-            else next(iter(operations), "")
-        )
+    def code(self) -> Code:
+        code = self.session.code()
+        if self.session.replanned or not self.drawing:
+            return code.then("results.plot()")
+        chart = self.drawing.chart
+        axes = f"x={literal(chart.x.column)}, " if chart.x else ""
+        axes += f"y={literal(chart.y.column)}"
+        if not self.slices.shown:
+            return code.then(f"results.plot({axes})")
+        return code.then("from hoplab.plots import plot", *self.slices.code(), f"plot(table, {axes})")
+
+    def clear_mark(self) -> None:
+        if self.drawing:
+            self.drawing.clear_ring()
+
+    def _uncrowded(self, table: pd.DataFrame, x: str) -> pd.DataFrame:
+        for column in SLICED:
+            if column != x and max(table[x].value_counts(), default=0) > MOST_CURVES:
+                table = self.slices.narrow(table, column, rivals_at=[x])
+        return table
 
     def _axes(self, table: pd.DataFrame) -> tuple[list[Quantity], list[Quantity]]:
         """Taken from the study, not from the rows so far, so that they hold still while points arrive."""
@@ -100,13 +88,9 @@ class Curves(Tab):
         xs = [x for x, count in zip((SIZE, RANKS), steps, strict=True) if count > 1]
         return xs, [TIME, BANDWIDTH] if sized else [TIME]
 
-    def _why_empty(self) -> str:
-        if self.session.choice is None and not self.session.overlays:
-            return self._invitation or INVITATION + _preview()
-        return "Points appear here as they arrive." if self.session.running else "There is no point to draw."
-
     def _redraw(self, chart: Chart) -> None:
         self.drawing = Drawing(chart)
+        self.drawing.on_tap(self.point.show)
         for label, renderers in self.drawing.renderers.items():
             for renderer in renderers:
                 renderer.visible = label not in self._hidden
@@ -119,17 +103,6 @@ class Curves(Tab):
             for renderer in self.drawing.renderers[label][1:]:
                 renderer.visible = new
 
-    def _choose(self, what: str, value: object) -> None:
-        self._wanted[what] = value
-        self.update()
-
-
-def _preview() -> str:
-    """A picture made beforehand, so that the first look costs no time."""
-    if not (picture := reference.preview()).is_file():
-        return ""
-    source = f"data:image/svg+xml;base64,{b64encode(picture.read_bytes()).decode()}"
-    return (
-        f'<img class="hl-preview" alt="Reference results" src="{source}">'
-        "Above: reference results from another machine. <b>Runs and files</b> opens them."
-    )
+    def _choose(self, axis: str, quantity: Quantity) -> None:
+        self._wanted[axis] = quantity
+        self.switched()

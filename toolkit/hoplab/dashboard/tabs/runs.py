@@ -5,6 +5,7 @@ from typing import Any
 
 from ipywidgets import VBox
 
+from hoplab.dashboard.code import Code
 from hoplab.dashboard.library.listing import Listing
 from hoplab.dashboard.library.shelf import Shelf, free_name
 from hoplab.dashboard.session import Session
@@ -13,14 +14,14 @@ from hoplab.dashboard.tabs.curves import Curves
 from hoplab.errors import HoplabError, UsageError
 from hoplab.formats.text import LARGEST_BYTES
 from hoplab.kernels.cases import OPERATIONS
-from hoplab.plots.chart import Chart
+from hoplab.plots.notebook import Picture
 from hoplab.units import format_size
 
 NOTHING_SHOWN = "Open or overlay something above to see it here."
 
 
 class Runs(Tab):
-    title = "Runs and files"
+    title = "Past runs"
     order = 95
 
     def __init__(self, session: Session) -> None:
@@ -35,7 +36,7 @@ class Runs(Tab):
 
     @cached_property
     def curves(self) -> Curves:
-        return Curves(self.session, NOTHING_SHOWN)
+        return Curves(self.session)
 
     def update(self) -> None:
         self.root.children = [self.listing, self.curves.root]
@@ -48,12 +49,20 @@ class Runs(Tab):
             self.listing.notes = self._notes + [(self._shelf.problem, True)] * bool(self._shelf.problem)
             self.listing.can_save = bool(self.session.results)
         self.curves.update()
+        if self.session.results is None:
+            self.curves.empty.value = NOTHING_SHOWN
 
     def wait_drawn(self) -> None:
         self.curves.wait_drawn()
 
-    def still(self) -> Chart | None:
-        return self.curves.still() if self.root.children else None
+    def leave(self) -> None:
+        self.curves.leave()
+
+    def pictures(self) -> list[Picture]:
+        return self.curves.pictures()
+
+    def code(self) -> Code:
+        return self.curves.code()
 
     def _serve(self, request: dict[str, Any], content: bytes) -> None:
         action, name = request["action"], request["name"]
@@ -72,6 +81,7 @@ class Runs(Tab):
             except HoplabError as error:
                 self._notes += [(str(error), True)]
             self.update()
+            self.session.view_changed()
 
     def _save(self, kind: str) -> str:
         from hoplab.dashboard.report import report
@@ -84,6 +94,8 @@ class Runs(Tab):
             report(results, path)
         elif kind == "csv":
             results.to_csv(path)
+        elif self.curves.drawing:
+            picture.save(self.curves.drawing.chart, path, picture.PAGE_INCHES)
         else:
-            picture.save(self.curves.still(), path, picture.PAGE_INCHES)
+            raise UsageError("there is no point to draw. The table's status says why.")
         return path.name

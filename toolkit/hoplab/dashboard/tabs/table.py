@@ -3,6 +3,7 @@
 from ipywidgets import HTML
 
 from hoplab.dashboard.cells import table_html
+from hoplab.dashboard.code import Code
 from hoplab.dashboard.session import Session
 from hoplab.dashboard.tabs import Tab
 
@@ -12,10 +13,14 @@ MOST_ROWS = 500  # The whole table is sent again with each batch.
 class Table(Tab):
     title = "Table"
     order = 90
+    follows_study = True
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.root = HTML().add_class("hl-table")
+
+    def code(self) -> Code:
+        return self.session.code().then("results.table")
 
     def update(self) -> None:
         table = self.session.table

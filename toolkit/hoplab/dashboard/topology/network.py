@@ -12,13 +12,8 @@ from hoplab.plots.theme import RULE_COLOUR, themed_figure
 from hoplab.predict import Simulation, routes
 
 HEIGHT = 430
-SCALE = (
-    "#56B4E9",
-    "#009E73",
-    "#E6C200",
-    "#E67E00",
-    "#D7191C",
-)  # From light load to heavy; none fades on a page.
+# From light load to heavy. It needs no telling of red from green, and none of it fades on a page.
+SCALE = ("#56B4E9", "#E6C200", "#E69F00", "#C8400A")
 IDLE, ACTIVE = "#8A8F98", "#0072B2"
 MOST_LABELS = 64
 

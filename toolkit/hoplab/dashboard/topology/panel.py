@@ -1,23 +1,28 @@
 """The dashboard's parts together, for the workbench's tab or a cell of its own."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import replace
 from html import escape
 from pathlib import Path
 
-import anywidget
 import pandas as pd
 from ipywidgets import HTML, HBox, IntSlider, VBox
 
+from hoplab.dashboard.code import Code, call, command
+from hoplab.dashboard.style import style
 from hoplab.dashboard.topology import comparison
 from hoplab.dashboard.topology.controls import Controls
 from hoplab.dashboard.topology.scene import Scene
 from hoplab.errors import HoplabError, StoppedError, UsageError
 from hoplab.plots.bridge import Bridge
+from hoplab.plots.notebook import Picture, Still
 from hoplab.predict import Simulation
 from hoplab.predict.entry import collective
 from hoplab.predict.setting import Setting
 from hoplab.schedule.collectives import COLLECTIVES
+
+FIRST_SCENE_SECONDS = 30  # How long a cell waits for something to picture.
 
 
 def explore(simulation: Simulation | None = None) -> "TopologyPanel":
@@ -32,19 +37,13 @@ def explore(simulation: Simulation | None = None) -> "TopologyPanel":
     return panel
 
 
-class _Style(anywidget.AnyWidget):
-    _esm = "export default {};"
-    _css = "".join(
-        path.read_text(encoding="utf-8")
-        for path in (Path(__file__).parents[1] / "workbench.css", Path(__file__).with_suffix(".css"))
-    )
-
-
 class TopologyPanel:
     """Simulates on a thread of its own, which a new choice stops."""
 
-    def __init__(self, given: Simulation | None = None) -> None:
-        self._given = given
+    def __init__(self, given: Simulation | None = None, on_view: Callable[[], None] = lambda: None) -> None:
+        self._given, self._on_view = given, on_view
+        self._stills: list[Still] = []
+        self._settled = threading.Event()  # There is a scene, or a reason why not.
         self._lock = threading.RLock()
         self._stop, self._worker = threading.Event(), threading.Thread()
         self.scene: Scene | None = None
@@ -52,7 +51,7 @@ class TopologyPanel:
         self.headline, self.caption = HTML().add_class("hl-headline"), HTML().add_class("hl-caption")
         self.key, self.table = HTML().add_class("hl-key"), HTML().add_class("hl-compare")
         self.slider = IntSlider(max=0, description="Step", readout=False)
-        self.slider.observe(lambda _: self._show_step(), "value")
+        self.slider.observe(lambda _: self._step(), "value")
         self._network, self._timeline = Bridge(), Bridge()
         self._figures = VBox(
             [
@@ -63,7 +62,9 @@ class TopologyPanel:
             ]
         )
         menus = [] if given else [self.controls.root]
-        self.root = VBox([_Style(), *menus, self.headline, self._figures]).add_class("hl-topologies")
+        self.root = VBox(
+            [style(Path(__file__).with_suffix(".css")), *menus, self.headline, self._figures]
+        ).add_class("hl-topologies")
 
     def follow(self, table: pd.DataFrame) -> None:
         """Start from the last simulated collective among a run's results, if there is one."""
@@ -97,11 +98,27 @@ class TopologyPanel:
         self._worker.join(timeout)
         return self
 
-    def _repr_mimebundle_(self, **options: object) -> dict[str, object]:
-        return {
-            **self.root._repr_mimebundle_(**options),
-            "text/plain": repr(self._given or "The topology dashboard"),
-        }
+    def pictures(self) -> list[Picture]:
+        scene = self.scene
+        return [*scene.likenesses(self.headline.value, self.caption.value)] if scene else []
+
+    def code(self) -> Code:
+        values = self.controls.values
+        keywords = {name: value for name, value in values.items() if name != "operation"}
+        python = (
+            f"{call('simulation = hl.simulate', values['operation'], **keywords)}\nhl.explore(simulation)"
+        )
+        return Code(python, command("run", {"origin": "simulated"} | values))
+
+    def _ipython_display_(self) -> None:
+        self._settled.wait(FIRST_SCENE_SECONDS)
+        self._stills.append(Still(self.root, self.pictures))
+
+    def _tell(self) -> None:
+        self._settled.set()
+        self._on_view()
+        for still in self._stills:
+            still.renew_soon()
 
     def _work(self, values: dict, stop: threading.Event) -> None:
         try:
@@ -128,6 +145,8 @@ class TopologyPanel:
                     self.headline.value = (
                         f'<div class="hl-note">{escape(str(error) or "Out of memory.")}</div>'
                     )
+                    self.scene = None
+                    self._tell()
 
     def _show(self, scene: Scene, alone_us: float | None) -> None:
         self.scene = None  # While the slider goes back.
@@ -138,6 +157,11 @@ class TopologyPanel:
         self._timeline.show(scene.timeline.root)
         self.headline.value = scene.headline(alone_us)
         self._figures.remove_class("hl-stale")
+        self._tell()
+
+    def _step(self) -> None:
+        self._show_step()
+        self._tell()
 
     def _show_step(self) -> None:
         with self._lock, self._network.batch(), self._timeline.batch():

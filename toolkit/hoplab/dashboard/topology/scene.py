@@ -1,11 +1,14 @@
 """One simulation as the dashboard tells it: two figures, its steps, and a few sentences."""
 
-from html import escape
+import re
+from html import escape, unescape
 
 import numpy as np
 
 from hoplab.dashboard.topology.network import SCALE, Network
-from hoplab.dashboard.topology.timeline import COLOURS, CRITICAL, Timeline
+from hoplab.dashboard.topology.timeline import Timeline
+from hoplab.plots.likeness import Likeness
+from hoplab.plots.theme import RULE_COLOUR
 from hoplab.predict import Simulation
 from hoplab.schedule.program import Op
 from hoplab.units import format_size, format_time
@@ -38,6 +41,15 @@ class Scene:
         caption = self._caption(f"{self._word} {step:,} of {self.steps:,}", self._sends[chosen])
         return caption, self._key("1", self.network.show(self._sends[chosen]))
 
+    def likenesses(self, headline: str, caption: str) -> list[Likeness]:
+        """Of the step on show. The texts are the page's, as HTML."""
+        title, step = (unescape(re.sub("<[^>]*>", "", html)) for html in (headline, caption))
+        loads = {"idle": RULE_COLOUR, "lightest load": SCALE[0], "heaviest load": SCALE[-1]}
+        return [
+            Likeness(self.network.root, f"{title}\n{step}", loads),
+            Likeness(self.timeline.root, "What each rank does when", self.timeline.key),
+        ]
+
     def headline(self, alone_us: float | None) -> str:
         """`alone_us` is the time without contention, if that is known."""
         simulation, path = self.simulation, self.simulation.critical_path
@@ -65,8 +77,9 @@ class Scene:
             links += (
                 f". A dot is up to {self.network.sketch.members.max():,} nodes, a line their busiest channel"
             )
-        shown = [*COLOURS.items(), ("critical path", CRITICAL)][self.timeline.merged :]
-        ranks = "".join(f'<i style="background: {colour}"></i>{doing}' for doing, colour in shown)
+        ranks = "".join(
+            f'<i style="background: {colour}"></i>{doing}' for doing, colour in self.timeline.key.items()
+        )
         shading = ". The more ranks, the stronger the colour" * self.timeline.merged
         return f"<span>{links}</span><span>{ranks}{shading}</span>"
 

@@ -6,35 +6,33 @@ from bokeh.models import BasicTicker, ColumnDataSource, HoverTool, Image, Linear
 from bokeh.models.annotations.geometry import BoxAnnotation
 
 from hoplab.dashboard.topology.network import HEIGHT
-from hoplab.plots.theme import RULE_COLOUR, themed_figure
+from hoplab.plots.quantities import TIME
+from hoplab.plots.theme import RULE_COLOUR, label_axis, themed_figure
 from hoplab.predict import Simulation
 
-COLOURS = {"waits to receive": "#8A8F98", "sends": "#3C9BD6", "computes": "#009E73"}
-CRITICAL = "#E8590C"
+COLOURS = {"waits to receive": "#8A8F98", "sends": "#56B4E9", "computes": "#009E73"}
+CRITICAL = "#D55E00"
 MOST_BARS, MOST_ROWS = 9000, 128  # Beyond either, a picture of a fixed size stands for the bars.
 COLUMNS, MOST_CORNERS = 300, 2000
 
 
 class Timeline:
-    def __init__(self, simulation: Simulation) -> None:
+    def __init__(self, simulation: Simulation, height: int = HEIGHT) -> None:
         ranks, table = simulation.program.ranks, simulation.timeline
-        self._unit_us, unit = next(
-            pair
-            for pair in ((1e6, "s"), (1e3, "ms"), (1.0, "µs"))
-            if simulation.time_us >= pair[0] or pair[0] == 1
-        )
-        self._end = simulation.time_us / self._unit_us or 1
+        self._end = simulation.time_us or 1
         self.root = root = themed_figure(
-            height=HEIGHT,
+            height=height,
             x_range=Range1d(start=0, end=self._end * 1.01),
             y_range=Range1d(start=ranks - 0.5, end=-0.5),
-            x_axis_label=f"simulated time ({unit})",
             y_axis_label="rank",
         )
         root.grid.visible = False
+        label_axis(root.xaxis[0], TIME, "simulated time")
+        root.xaxis.ticker = BasicTicker(desired_num_ticks=4)
         root.yaxis.ticker = BasicTicker(min_interval=1)
         table = table[table.end_us > table.start_us]
         self.merged = len(table) > MOST_BARS or ranks > MOST_ROWS
+        self.key = dict([*COLOURS.items(), ("critical path", CRITICAL)][self.merged :])
         parts = (table.kind == "recv", table.kind == "send", ~table.kind.isin(["send", "recv"]))
         for part, (doing, colour) in zip(parts, COLOURS.items(), strict=True):
             waiting = part is parts[0]
@@ -48,15 +46,15 @@ class Timeline:
 
     def show(self, span_us: tuple[float, float] | None) -> None:
         if span_us:
-            self.band.update(left=span_us[0] / self._unit_us, right=span_us[1] / self._unit_us)
+            self.band.update(left=span_us[0], right=span_us[1])
         self.band.visible = span_us is not None
 
     def _bars(self, table: pd.DataFrame, doing: str, colour: str, waiting: bool) -> None:
         source = ColumnDataSource(
             {
                 "rank": table["rank"].to_numpy(np.int32),
-                "left": table.start_us.to_numpy() / self._unit_us,
-                "right": table.end_us.to_numpy() / self._unit_us,
+                "left": table.start_us.to_numpy(),
+                "right": table.end_us.to_numpy(),
                 "peer": table.peer.to_numpy(np.int32, na_value=-1),
                 "bytes": table.size_bytes.to_numpy(float),
             }
@@ -72,7 +70,7 @@ class Timeline:
         )
 
     def _picture(self, table: pd.DataFrame, ranks: int, colour: str) -> None:
-        shares = coverage(table, ranks, self._end * self._unit_us).clip(max=1).astype(np.float32)
+        shares = coverage(table, ranks, self._end).clip(max=1).astype(np.float32)
         # The square root keeps a few busy ranks among thousands in sight.
         fading = LinearColorMapper(
             palette=[f"{colour}{alpha:02x}" for alpha in range(0, 220, 4)], low=0, high=1
@@ -85,7 +83,7 @@ class Timeline:
             return
         rank = path["rank"].to_numpy(float)
         last = path.peer.iloc[-1] if path.kind.iloc[-1] == "send" else rank[-1]
-        times, ranks = np.append(path.start_us, path.end_us.iloc[-1]) / self._unit_us, np.append(rank, last)
+        times, ranks = np.append(path.start_us, path.end_us.iloc[-1]), np.append(rank, last)
         kept = np.unique(np.linspace(0, len(path), MOST_CORNERS).round().astype(int))
         self.root.line(times[kept], ranks[kept], line_color=CRITICAL, line_width=2 if len(kept) < 100 else 1)
 

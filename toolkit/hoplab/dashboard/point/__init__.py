@@ -1,0 +1,1 @@
+"""One point in full: its samples, its counters and its timeline."""

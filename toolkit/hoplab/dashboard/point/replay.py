@@ -1,0 +1,60 @@
+"""A point's messages, simulated to give it a timeline. A timed loop keeps no trace of its own."""
+
+import threading
+
+from hoplab.algorithms import registry as algorithms
+from hoplab.apis.registry import APIS
+from hoplab.cluster.pool import Pool
+from hoplab.errors import UnsupportedError
+from hoplab.kernels.cases import OPERATIONS, Case
+from hoplab.plots.chart import Row
+from hoplab.predict import Simulation, simulate
+from hoplab.predict.networks import DEFAULT_NETWORK
+from hoplab.schedule.program import Program
+from hoplab.specs import Spec
+from hoplab.study.predicted import SIMULATOR_FIELDS, collective_program, pair_program
+from hoplab.study.replayed import record
+
+STREAMED = 8  # Messages of a stream: enough to see its pace.
+
+
+def replay(row: Row, pool: Pool, stop: threading.Event) -> tuple[Simulation, str]:
+    """The simulation, and a sentence that says of what."""
+    program, what = _program(row, pool, stop)
+    options = {name: row[name] for name in SIMULATOR_FIELDS if row.get(name) is not None}
+    network = row.get("network") or DEFAULT_NETWORK
+    simulation = simulate(program, row.get("topology") or "full", network, stop=stop, **options)
+    if row["origin"] == "simulated":
+        return simulation, f"{what}, as simulated."
+    return (
+        simulation,
+        f"{what}, simulated on {simulation.setting.network}. These times are not {row['origin']}.",
+    )
+
+
+def _program(row: Row, pool: Pool, stop: threading.Event) -> tuple[Program, str]:
+    operation, api, ranks, size_bytes = map(row.get, ("operation", "api", "ranks", "size_bytes"))
+    if row["origin"] == "imported" or operation not in OPERATIONS or not ranks or size_bytes is None:
+        raise UnsupportedError("The file does not say which messages were sent.")
+    if (
+        api in APIS
+        and not APIS[api].baseline
+        and row.get("topology") in (None, "full")
+        and pool.ranks >= ranks
+    ):
+        chosen = {name: row.get(name) for name in ("algorithm", "root", "dtype")}
+        (program,), _ = record(pool, Case(operation, size_bytes, api, **chosen), ranks, (1,), stop, None)
+        return program, f"The messages that {api} sent in one more call"
+    if OPERATIONS[operation].collective:
+        if Spec.parse(row.get("algorithm") or "").name not in algorithms.names(operation):
+            raise UnsupportedError("hoplab cannot see into this algorithm.")
+        sized = algorithms.sized(operation, row["algorithm"], ranks, size_bytes)
+        schedule = algorithms.build(operation, sized, ranks, row.get("root") or 0)
+        return collective_program(schedule, size_bytes, row), "The algorithm's schedule"
+    if operation == "pingpong":
+        return pair_program(ranks, size_bytes, [0, 1], in_turn=True), "One round trip"
+    if operation == "bandwidth":
+        return pair_program(ranks, size_bytes, [0] * STREAMED), f"A stream of {STREAMED} messages"
+    raise UnsupportedError(
+        "Its messages can be recorded only for hoplab's own APIs, while the engines are up."
+    )

@@ -1,0 +1,153 @@
+"""What opens below a plot when a point is tapped."""
+
+import threading
+from collections.abc import Callable
+from html import escape
+
+import anywidget
+from bokeh.model import Model
+from ipywidgets import HTML, HBox, VBox
+
+from hoplab.dashboard.apis import counters, markup
+from hoplab.dashboard.chips import Chips, Option
+from hoplab.dashboard.point import samples
+from hoplab.dashboard.point.replay import replay
+from hoplab.dashboard.session import Session
+from hoplab.dashboard.topology import timeline
+from hoplab.errors import HoplabError, StoppedError
+from hoplab.plots.bridge import Bridge
+from hoplab.plots.chart import Row, describe
+from hoplab.plots.likeness import Likeness
+from hoplab.plots.quantities import format_bandwidth
+from hoplab.units import format_size, format_time
+
+HEIGHT = 220
+NAMING = ("operation", "size_bytes", "ranks", "api", "transport", "algorithm", "topology", "origin", "source")
+COUNTS = {
+    "rounds": ("rounds", "Steps in which something is sent."),
+    "messages": ("messages", "Over all ranks."),
+    "bytes_sent": ("bytes sent", "The user's data, over all ranks."),
+} | {column: words for column, words in counters.COLUMNS.items() if column != "time_us"}
+NO_SAMPLES = {
+    "simulated": "A simulation gives the same time whenever it runs, so there are no samples.",
+    "modelled": "A formula has no samples.",
+}
+
+
+class _Reveal(anywidget.AnyWidget):
+    """Scrolls its parent into sight when sent a message."""
+
+    _esm = """export default { render({ model, el }) {
+      const reveal = () => setTimeout(() => el.parentElement?.scrollIntoView({ block: "nearest" }), 100);
+      model.on("msg:custom", reveal);
+      return () => model.off("msg:custom", reveal);
+    } };"""
+
+
+class PointView:
+    """The timeline is made on a thread of its own, which the next tap or run stops."""
+
+    def __init__(self, session: Session, on_close: Callable[[], None] = lambda: None) -> None:
+        self._session, self._on_close = session, on_close
+        self._stop, self.worker = threading.Event(), threading.Thread()
+        self.pictures: list[Likeness] = []
+        self.heading, self.counts = HTML().add_class("hl-heading"), HTML()
+        self.samples, self.timeline = _Pane("Samples"), _Pane("Timeline")
+        self._reveal = _Reveal().add_class("hl-style")
+        closer = Chips("Point", lambda _: self.close())
+        closer.offer([Option(None, "Close")])
+        panes = HBox([self.samples.root, self.timeline.root]).add_class("hl-panes")
+        self.root = VBox([self._reveal, HBox([self.heading, closer]), self.counts, panes]).add_class(
+            "hl-point"
+        )
+        self.root.layout.display = "none"
+
+    def show(self, row: Row) -> None:
+        with self._session.lock:
+            self._stop.set()
+            self._stop, self.pictures = threading.Event(), []
+            self.heading.value, self.counts.value = _heading(row), _counts(row)
+            self.root.layout.display = None
+            self._show_samples(row)
+            if self._session.running:
+                self.timeline.show("It would disturb the run. Tap the point again when that has ended.")
+            else:
+                self.timeline.show("Following its messages…")
+                self.worker = threading.Thread(target=self._trace, args=(row, self._stop), daemon=True)
+                self.worker.start()
+            self._reveal.send({})
+            self._session.view_changed()
+
+    def close(self) -> None:
+        with self._session.lock:
+            if self.root.layout.display is None:
+                self._stop.set()
+                self.root.layout.display, self.pictures = "none", []
+                self._on_close()
+                self._session.view_changed()
+
+    def _show_samples(self, row: Row) -> None:
+        results = self._session.results
+        if results is None or (batches := samples.samples_of(row, results)).empty:
+            self.samples.show(NO_SAMPLES.get(row["origin"], "The file holds no samples."))
+            return
+        root, caption = samples.plot(row, batches, HEIGHT), samples.caption(batches)
+        self.samples.show(caption, root)
+        self.pictures.append(Likeness(root, f"Samples of {_name(row)}", notes=(caption,)))
+
+    def _trace(self, row: Row, stop: threading.Event) -> None:
+        root, key = None, {}
+        try:
+            simulation, caption = replay(row, self._session.lab._pool, stop)
+            drawn = timeline.Timeline(simulation, HEIGHT)
+            root, key = drawn.root, drawn.key
+        except StoppedError:
+            return
+        except (HoplabError, MemoryError) as error:
+            caption = str(error) or "It does not fit in memory."
+        with self._session.lock:
+            if not stop.is_set():
+                self.timeline.show(caption, root, markup.key(key))
+                self.pictures += (
+                    [Likeness(root, f"Timeline of {_name(row)}", key, (caption,))] if root else []
+                )
+                self._session.view_changed()
+
+
+class _Pane:
+    def __init__(self, title: str) -> None:
+        self.bridge, self.caption = Bridge(), HTML()
+        self.root = VBox([HTML(f"<b>{title}</b>"), self.bridge, self.caption])
+
+    def show(self, caption: str, root: Model | None = None, key: str = "") -> None:
+        self.bridge.show(root)
+        self.caption.value = key + markup.remarks(caption)
+
+
+def _name(row: Row) -> str:
+    return " · ".join(filter(None, (describe(row, column) for column in NAMING)))
+
+
+def _heading(row: Row) -> str:
+    low_us, high_us = row.get("ci_low_us"), row.get("ci_high_us")
+    facts = [format_bandwidth(row["bandwidth_mb_s"])] if row.get("bandwidth_mb_s") else []
+    if low_us and high_us and low_us < high_us:
+        facts.insert(0, f"95% interval {format_time(low_us)} to {format_time(high_us)}")
+    facts += [
+        describe(row, "mood"),
+        *(flag for flag in ("verified", "oversubscribed", "disturbed") if row.get(flag)),
+    ]
+    time = format_time(row["time_us"]) if row.get("time_us") else ""
+    return f"<b>{time}</b> {escape(_name(row))}{markup.remarks(' · '.join(filter(None, facts)))}"
+
+
+def _counts(row: Row) -> str:
+    def text(column: str) -> str:
+        return format_size(row[column]) if "bytes" in column else counters.figure(column, row[column])
+
+    cells = "".join(
+        f"<div><dt>{markup.hinted(*words)}</dt><dd>{text(column)}</dd></div>"
+        for column, words in COUNTS.items()
+        if row.get(column) is not None
+    )
+    return f"<dl>{cells}</dl>" if cells else markup.remarks("Nothing was counted for this point.")

@@ -1,0 +1,87 @@
+"""Which rival is fastest at each size and number of ranks, and by how much."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+from hoplab.plots.chart import Row, describe, rivals
+
+# Rows compete only if they agree in these. A simulation never races a measurement.
+ARENA = ("operation", "origin", "network")
+
+
+@dataclass(frozen=True)
+class Heat:
+    """The rivals at one size and number of ranks."""
+
+    ranks: int | None
+    size_bytes: int
+    rows: dict[str, Row]  # By the rivals' names, fastest first.
+    leaders: tuple[str, ...]  # More than one if their intervals overlap.
+
+    @property
+    def best(self) -> Row:
+        return next(iter(self.rows.values()))
+
+    @property
+    def behind(self) -> list[float]:
+        """The times of those that do not lead, over that of the first."""
+        times_us = (row["time_us"] for name, row in self.rows.items() if name not in self.leaders)
+        return [time_us / self.best["time_us"] for time_us in times_us]
+
+    @property
+    def one_mood(self) -> bool:
+        return len({row.get("mood") for row in self.rows.values()} - {None}) < 2
+
+
+@dataclass(frozen=True)
+class Contest:
+    lines: tuple[tuple[Heat, ...], ...]  # One for each number of ranks, along the sizes. Both ascend.
+    identities: dict[str, Hashable]  # What the palette knows each rival by.
+
+    @property
+    def heats(self) -> list[Heat]:
+        return [heat for line in self.lines for heat in line]
+
+    def shared(self, column: str) -> str:
+        """What all the rivals have in a column; empty if they differ."""
+        names = {describe(row, column) for heat in self.heats for row in heat.rows.values()}
+        return names.pop() if len(names) == 1 else ""
+
+
+def contests(rows: Sequence[Row]) -> list[Contest]:
+    arenas: dict[tuple[object, ...], list[Row]] = {}
+    for row in rows:
+        if row.get("status") in (None, "ok") and row.get("time_us") and row.get("size_bytes") is not None:
+            arenas.setdefault(tuple(map(row.get, ARENA)), []).append(row)
+    return [contest for contest in map(_contest, arenas.values()) if contest.lines]
+
+
+def reigns(heats: Sequence[Heat]) -> Iterator[tuple[list[str], Sequence[Heat]]]:
+    """The fewest stretches in each of which somebody leads throughout, and who does."""
+    start, leaders = 0, list(heats[0].leaders)
+    for index, heat in enumerate(heats):
+        if not (lasting := [name for name in leaders if name in heat.leaders]):
+            yield leaders, heats[start:index]
+            start, lasting = index, list(heat.leaders)
+        leaders = lasting
+    yield leaders, heats[start:]
+
+
+def _contest(rows: list[Row]) -> Contest:
+    names, identities = rivals(rows)
+    places: dict[tuple[int, int], dict[str, Row]] = {}
+    for name, row in sorted(zip(names, rows, strict=True), key=lambda pair: pair[1]["time_us"]):
+        places.setdefault((row.get("ranks") or 0, row["size_bytes"]), {}).setdefault(name, row)
+    lines: dict[int, list[Heat]] = {}
+    for (ranks, size_bytes), named in sorted(places.items()):
+        if len(named) > 1:
+            lines.setdefault(ranks, []).append(Heat(ranks or None, size_bytes, named, _leaders(named)))
+    return Contest(tuple(map(tuple, lines.values())), identities)
+
+
+def _leaders(named: dict[str, Row]) -> tuple[str, ...]:
+    best = next(iter(named.values()))
+    reach_us = (best.get("ci_high_us") or best["time_us"]) * (1 + 1e-9)
+    return tuple(
+        sorted(name for name, row in named.items() if (row.get("ci_low_us") or row["time_us"]) <= reach_us)
+    )

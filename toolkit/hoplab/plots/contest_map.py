@@ -1,0 +1,158 @@
+"""The winner map: who is fastest at each size and number of ranks."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from math import ceil
+from textwrap import wrap
+from typing import Any
+
+from bokeh.events import Tap
+from bokeh.models import ColumnDataSource, FixedTicker, HoverTool
+from bokeh.models.annotations.legends import LegendItem
+
+from hoplab.plots.chart import NOTE_CHARACTERS, OVERLAY, OVERSUBSCRIBED, Row, describe
+from hoplab.plots.contest import Contest, Heat, reigns
+from hoplab.plots.drawing import TOOLTIP, no_tex
+from hoplab.plots.finding import finding
+from hoplab.plots.likeness import Likeness
+from hoplab.plots.palette import PALETTE
+from hoplab.plots.theme import FONT, add_titles, themed_figure, themed_legend
+from hoplab.units import format_time
+
+ROW_PIXELS, FRAME_PIXELS = 38, 130
+MOST_TICKS = 10
+CHARACTERS_ACROSS = 72  # Of the whole map, at 1,280 pixels.
+WHITE_IN_WIN, WHITE_IN_TIE = 0.2, 0.62
+INK = "#16191d"  # The cells are opaque and light, whatever the theme.
+TIES = "A pale cell is a tie: equal times, or intervals that overlap. Hover to see with whom."
+
+Cell = tuple[int, int]  # Column and row.
+
+
+class ContestMap:
+    def __init__(self, contest: Contest, headed_by_finding: bool = False) -> None:
+        self.finding = finding(contest)
+        sizes = {heat.size_bytes: describe(heat.best, "size_bytes") for heat in contest.heats}
+        self._columns = {size: place for place, size in enumerate(sorted(sizes))}
+        self.cells: dict[Cell, tuple[str, Heat]] = dict(self._winners(contest))
+        winners = dict.fromkeys(name for name, _ in self.cells.values())
+        self._looks = dict(
+            zip(winners, PALETTE.looks([contest.identities[name] for name in winners]), strict=True)
+        )
+        self.root = root = themed_figure(
+            height=FRAME_PIXELS + max(ROW_PIXELS * len(contest.lines), 24 * min(len(winners), 12), 80),
+            tools="",
+            x_range=(-0.5, len(sizes) - 0.5),
+            y_range=(-0.5, len(contest.lines) - 0.5),
+            x_axis_label="message size",
+            y_axis_label="ranks",
+        )
+        root.grid.visible, root.toolbar_location = False, None
+        _name_ticks(root.xaxis[0], [sizes[size] for size in self._columns])
+        _name_ticks(
+            root.yaxis[0], [f"{line[0].ranks:,}" if line[0].ranks else "?" for line in contest.lines], 32
+        )
+        self._draw_cells()
+        self._draw_names()
+        self.title = " · ".join(filter(None, map(contest.shared, ("operation", "origin", "topology"))))
+        self.notes = _notes(contest)
+        title, notes = add_titles(root)
+        title.text, notes.text = no_tex(self.title), no_tex("\n".join(self.notes))
+        if headed_by_finding:
+            lines = [self.title, *wrap(self.finding, NOTE_CHARACTERS - 10)]
+            title.update(text=no_tex("\n".join(lines)), text_font_style="normal", text_line_height=1.3)
+            root.height += 20 * len(lines)
+
+    def likeness(self) -> Likeness:
+        key = {name: look.colour for name, look in self._looks.items()}
+        return Likeness(self.root, f"{self.title}\n{self.finding}", key, self.notes)
+
+    def on_tap(self, show: Callable[[Row], None]) -> None:
+        def tapped(event: Any) -> None:
+            if cell := self.cells.get((round(event.x), round(event.y))):
+                name, heat = cell
+                show(heat.rows[name])
+
+        self.root.on_event(Tap, tapped)
+
+    def _winners(self, contest: Contest) -> Iterator[tuple[Cell, tuple[str, Heat]]]:
+        """A tie goes to whoever leads around it and most often, so that regions stay whole."""
+        leads = Counter(name for heat in contest.heats for name in heat.leaders)
+        for row, line in enumerate(contest.lines):
+            for names, span in reigns(line):
+                for heat in span:
+                    yield (self._columns[heat.size_bytes], row), (max(names, key=leads.__getitem__), heat)
+
+    def _draw_cells(self) -> None:
+        gap = 0.03 * (len(self._columns) <= 64)
+        cells = [
+            {"left": x - 0.5 + gap, "right": x + 0.5 - gap, "bottom": y - 0.47, "top": y + 0.47}
+            | {"colour": _paler(self._looks[name].colour, WHITE_IN_TIE if heat.leaders[1:] else WHITE_IN_WIN)}
+            | _tooltip(name, heat)
+            for (x, y), (name, heat) in self.cells.items()
+        ]
+        source = ColumnDataSource({column: [cell[column] for cell in cells] for column in cells[0]})
+        quads = self.root.quad(
+            "left", "right", "top", "bottom", source=source, color="colour", line_color=None
+        )
+        self.root.add_tools(HoverTool(renderers=[quads], tooltips=TOOLTIP, point_policy="follow_mouse"))
+
+    def _draw_names(self) -> None:
+        """A region bears its name, or where that does not fit its marker, so colour never speaks alone."""
+        names: list[tuple[float, float, str]] = []
+        marked: dict[str, list[Cell]] = {name: [] for name in self._looks}
+        for (y, name), alike in groupby(self.cells, lambda cell: (cell[1], self.cells[cell][0])):
+            cells = list(alike)
+            if len(name) + 1 <= CHARACTERS_ACROSS * len(cells) / len(self._columns):
+                names.append(((cells[0][0] + cells[-1][0]) / 2, y, name))
+            elif len(self._columns) <= 64:
+                marked[name] += cells
+        x, y, text = ([label[part] for label in names] for part in range(3))
+        written = self.root.text(x, y, text=text, text_align="center", text_baseline="middle", text_color=INK)
+        written.glyph.update(text_font={"value": FONT}, text_font_size="12px")
+        items = []
+        for name, look in self._looks.items():
+            x, y = ([cell[part] for cell in marked[name]] or [-9] for part in range(2))  # Or out of sight.
+            swatch = self.root.quad([-9], [-9], [-9], [-9], color=_paler(look.colour, WHITE_IN_WIN))
+            marks = self.root.scatter(x, y, marker=look.marker, size=7, fill_color=None, line_color=INK)
+            items.append(LegendItem(label={"value": name}, renderers=[swatch, marks]))
+        self.root.add_layout(themed_legend(items=items, title="fastest", glyph_height=16, spacing=4), "right")
+
+
+def _name_ticks(axis: Any, names: list[str], most: int = MOST_TICKS) -> None:
+    """Counted from the last, which is usually a round size."""
+    places = range(len(names) - 1, -1, -ceil(len(names) / most))
+    axis.ticker = FixedTicker(ticks=sorted(places))
+    axis.major_label_overrides = {place: names[place] for place in places}
+    axis.axis_line_color = None
+
+
+def _paler(colour: str, white: float) -> str:
+    return "#" + "".join(f"{round(part + (255 - part) * white):02x}" for part in bytes.fromhex(colour[1:]))
+
+
+def _tooltip(name: str, heat: Heat) -> dict[str, str]:
+    row, peers = heat.rows[name], [other for other in heat.leaders if other != name]
+    chasers = [other for other in heat.rows if other not in heat.leaders]
+    where = ", ".join(filter(None, (describe(row, column) for column in ("size_bytes", "ranks"))))
+    return {
+        "label": name,
+        "value": f"{format_time(row['time_us'])} at {where}",
+        "interval": f"tied with {', '.join(peers)}" if peers else "",
+        "detail": f"next: {chasers[0]}, {heat.behind[0]:.2f}× as long" if chasers else "",
+    }
+
+
+def _notes(contest: Contest) -> tuple[str, ...]:
+    heats, network = contest.heats, contest.shared("network")
+    rows = [row for heat in heats for row in heat.rows.values()]
+    crowded = [heat.ranks for heat in heats if heat.best.get("oversubscribed")]
+    notes = {
+        TIES: any(heat.leaders[1:] for heat in heats),
+        f"Network: {network}": network,
+        f"From {min(crowded or [0])} ranks {OVERSUBSCRIBED.removeprefix('× ')}": crowded,
+        OVERLAY: any(row.get("overlay") for row in rows),
+        "The machine's mood differed between some rivals.": not all(heat.one_mood for heat in heats),
+    }
+    return tuple(note for note, applies in notes.items() if applies)
