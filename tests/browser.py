@@ -23,7 +23,7 @@ SETTINGS = {
 # BokehJS's own views of the figures in sight within an element.
 FIGURES = """const figures = (element) => [...(globalThis.Bokeh?.index ?? [])]
   .filter((view) => element.contains(view.el) && !view.el.closest(".hl-pending") && view.el.checkVisibility())
-  .sort((one, other) => (one.el.compareDocumentPosition(other.el) & Node.DOCUMENT_POSITION_FOLLOWING ? -1 : 1))
+  .sort((one, other) => one.el.getBoundingClientRect().top - other.el.getBoundingClientRect().top)
   .flatMap((view) => view.child_views ?? [view]);"""
 # The first figure's labels, and how many points each has.
 READ_PLOT = (

@@ -30,7 +30,8 @@ def rows(ranks=4, spread=0.0, origin="simulated", **times_us):
     [
         (
             rows(a=[1, 1, 4, 4], b=[2, 2, 2, 2]),
-            "Simulated at 4 ranks, a is fastest up to 2 KiB, and b from 4 KiB; the slowest takes up to 2.0× as long.",
+            "Simulated at 4 ranks, a is fastest up to 2 KiB, and b from 4 KiB; "
+            "the slowest takes up to 2.0× as long.",
         ),
         (
             rows(a=[1, 1], b=[1, 1], c=[30, 2]),
