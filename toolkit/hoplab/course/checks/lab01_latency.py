@@ -58,7 +58,7 @@ def fit_line(answer: Any, lab: Lab) -> str:
     "Score a cut by the sum of the squared relative errors of both lines, and keep the best.",
 )
 def switch_size(answer: Any, lab: Lab) -> str:
-    # The second protocol's α and β, as multiples of the first's. The last makes no jump, only a bend.
+    # The second protocol's α and β, as multiples of the first's.
     changes = ((2**12, 3, 0.5), (2**15, 6, 0.9), (2**8, 1.6, 0.3), (2**17, 12, 0.2))
     for seed, ((alpha, beta), (cut, dearer, cheaper)) in enumerate(zip(WIRES, changes, strict=True)):
         times = np.where(cut > SIZES, alpha + SIZES * beta, dearer * alpha + SIZES * cheaper * beta)

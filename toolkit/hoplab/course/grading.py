@@ -1,0 +1,169 @@
+"""Grades submitted notebooks, each in a new process and an empty folder, with limits on time and memory."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
+
+import pandas as pd
+import psutil
+
+from hoplab.course.exercise import exercises_of
+from hoplab.course.sources import FORMAT
+from hoplab.course.worksheet import MODE
+from hoplab.errors import UsageError
+from hoplab.units import format_size
+
+LARGEST_BYTES = 64 << 20  # A lab with all its pictures has about one megabyte.
+STEPS = 4  # One cell or check may use this part of the time, so that an endless one costs only its own mark.
+MARKER = "from hoplab.course.marker import mark; mark()"
+
+
+@dataclass
+class Grade:
+    file: str
+    lab: int | None = None
+    status: str = "ok"
+    marks: dict[str, bool] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
+
+
+def submissions(folder: Path) -> list[Path]:
+    """Every notebook below `folder`, but for Jupyter's checkpoints and other hidden ones."""
+    if not folder.is_dir():
+        raise UsageError(f"{folder} is not a folder. Give one that holds the submitted notebooks.")
+    found = [
+        path
+        for path in sorted(folder.rglob("*.ipynb"))
+        if not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
+        and not path.is_dir()
+    ]
+    if not found:
+        raise UsageError(f"there is no .ipynb file in {folder}. Unpack any archives first.")
+    return found
+
+
+def grade(path: Path, name: str, seconds: float, memory_bytes: int) -> Grade:
+    try:
+        lab, cells = _read(path)
+        marks = dict.fromkeys(exercises_of(lab), False)
+    except UsageError as error:
+        return Grade(name, status=f"not graded: {error}")
+    result = Grade(name, lab, marks=marks, notes=dict.fromkeys(marks, "It was not reached."))
+    task = {"lab": lab, "cells": cells, "step_seconds": seconds / STEPS}
+    lines, ending = _run_marker(task, len(marks), seconds, memory_bytes)
+    for line in lines:
+        with suppress(ValueError):  # The last may have been cut short.
+            exercise, passed, message = json.loads(line)
+            result.marks[exercise], result.notes[exercise] = passed, message
+    result.status = ending
+    return result
+
+
+def table(grades: list[Grade]) -> pd.DataFrame:
+    rows = [
+        {
+            "file": each.file,
+            "lab": each.lab,
+            "score": sum(each.marks.values()) if each.marks else None,
+            "out_of": len(each.marks) or None,
+            **{f"exercise_{place}": int(mark) for place, mark in enumerate(each.marks.values(), start=1)},
+        }
+        for each in grades
+    ]
+    marks = pd.DataFrame(rows).set_index("file").astype("Int64").reset_index()
+    notes = (
+        " | ".join(
+            f"{name}: {' '.join(note.split())}" for name, note in each.notes.items() if not each.marks[name]
+        )
+        for each in grades
+    )
+    # A file's name or a student's message may hold what UTF-8 cannot.
+    whole = marks.assign(status=[each.status for each in grades], notes=list(notes))
+    return whole.assign(**{name: whole[name].map(_encodable) for name in ("file", "status", "notes")})
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
+def _read(path: Path) -> tuple[int, list[str]]:
+    """The lab's number, and the code of each cell."""
+    try:
+        if not path.is_file() or path.stat().st_size > LARGEST_BYTES:
+            raise UsageError(f"it is not a file of at most {format_size(LARGEST_BYTES)}.")
+        notebook = json.loads(path.read_bytes())
+        cells = ["".join(cell["source"]) for cell in notebook["cells"] if cell["cell_type"] == "code"]
+        label = dict(notebook["metadata"].get("hoplab", {}))
+    except UsageError:
+        raise
+    except OSError as error:
+        raise UsageError(f"cannot read it: {error.strerror}.") from None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise UsageError("it is damaged, or not a notebook.") from None
+    if "lab" not in label:
+        raise UsageError("it is not a copy of one of the labs.")
+    if label.get("format") != FORMAT:
+        raise UsageError(f"it has format {label.get('format')!r}, and this hoplab reads {FORMAT}.")
+    return label["lab"], cells
+
+
+def _run_marker(
+    task: dict[str, object], marks: int, seconds: float, memory_bytes: int
+) -> tuple[list[bytes], str]:
+    """The marker's lines, and how it ended."""
+    with (
+        TemporaryDirectory(prefix="hoplab-grade-", ignore_cleanup_errors=True) as folder,
+        TemporaryFile() as given,
+    ):
+        given.write(json.dumps(task).encode())
+        given.seek(0)
+        apart = {"HOPLAB_DATA": folder, "HOPLAB_TUNING": f"{folder}/tuning.json", MODE: "grading"}
+        report = Path(folder, ".marks")
+        with report.open("wb") as written, report.open("rb") as reader:
+            report.unlink()
+            marker = subprocess.Popen(
+                [sys.executable, "-c", MARKER],
+                stdin=given,
+                stdout=written,
+                stderr=subprocess.DEVNULL,
+                cwd=folder,
+                env=os.environ | apart,
+                start_new_session=True,
+            )
+            deadline, text = time.monotonic() + seconds, b""
+            try:
+                while True:
+                    ended = marker.poll() is not None
+                    text += reader.read()
+                    if text.count(b"\n") >= marks:
+                        return text.splitlines(), "ok"
+                    if ended:
+                        return (
+                            text.splitlines(),
+                            f"stopped: its process ended with status {marker.returncode}",
+                        )
+                    if time.monotonic() > deadline:
+                        return text.splitlines(), f"stopped: over the limit of {seconds:g} s"
+                    if _memory_bytes(marker.pid) > memory_bytes:
+                        return text.splitlines(), f"stopped: over the limit of {format_size(memory_bytes)}"
+                    time.sleep(0.1)
+            finally:
+                with suppress(ProcessLookupError):  # Each Lab's sweeper then removes its engines and files.
+                    os.killpg(marker.pid, signal.SIGKILL)
+                marker.wait()
+
+
+def _memory_bytes(pid: int) -> int:
+    total = 0
+    with suppress(psutil.Error):
+        for process in [parent := psutil.Process(pid), *parent.children(recursive=True)]:
+            with suppress(psutil.Error):
+                total += process.memory_info().rss
+    return total
