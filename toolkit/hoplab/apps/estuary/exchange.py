@@ -1,0 +1,141 @@
+"""All that the solvers and the model say to other ranks, over any API's channel, timed and counted."""
+
+from hoplab.apis.channel import Channel, post_recv, post_send, wait
+from hoplab.apis.executor import Script, execute
+from hoplab.native.jit import inner, routine
+from hoplab.native.libc import now_ns
+from hoplab.native.pointers import Floats, Words
+from hoplab.native.structs import Struct
+from hoplab.native.upcalls import FAILED
+from hoplab.transports.progress import break_off
+
+HALO_TAG = 1  # The world's collectives have tag 0.
+SUM_TAG = 2  # A sum may be under way during any other exchange.
+
+
+class Account(Struct):
+    """What this rank has spent on one kind of communication, and what it has sent."""
+
+    time_ns: int
+    calls: int
+    messages: int
+    nbytes: int
+
+
+class Collective(Struct):
+    """A plan, cut before its first wait."""
+
+    opening: Script
+    rest: Script
+    account: Account
+    messages: int
+    nbytes: int
+
+
+class Neighbour(Struct):
+    rank: int
+    first_sent: int  # In the outbox.
+    sent: int
+    first_ghost: int  # In a vector.
+    ghosts: int
+    sending: int  # Tickets.
+    receiving: int
+
+
+class Links(Struct):
+    """A vector holds this rank's `rows` values, and then its ghosts: copies of other ranks' values."""
+
+    channel: Channel
+    rows: int
+    ghosts: int
+    neighbours: Neighbour
+    neighbour_count: int
+    border: Words  # The rows that neighbours need, in the order of the outbox.
+    outbox: Floats
+    halo: Account
+    allgather: Collective  # If there is one, it takes the place of the halo exchange.
+    everyone: Floats
+    ghost_places: Words  # In `everyone`.
+    sums: Collective  # One for each length, from 1.
+    mine: Floats  # This rank's terms of a reduction,
+    total: Floats  # and its result.
+
+
+@inner
+def _book(account: Account, calls: int, messages: int, nbytes: int) -> None:
+    account.calls += calls
+    account.messages += messages
+    account.nbytes += nbytes
+
+
+@routine
+def begin(collective: Collective, out: Floats, got: Floats) -> int:
+    """Post the first round. There is no progress thread, so later rounds wait for `finish`."""
+    start = now_ns()
+    outcome = execute(collective.opening, out.address, got.address)
+    collective.account.time_ns += now_ns() - start
+    return outcome
+
+
+@routine
+def finish(collective: Collective, out: Floats, got: Floats) -> int:
+    start = now_ns()
+    outcome = execute(collective.rest, out.address, got.address)
+    collective.account.time_ns += now_ns() - start
+    _book(collective.account, 1, collective.messages, collective.nbytes)
+    return outcome
+
+
+@routine
+def perform(collective: Collective, out: Floats, got: Floats) -> int:
+    return FAILED if begin(collective, out, got) else finish(collective, out, got)
+
+
+@routine
+def add_up(links: Links, count: int) -> int:
+    """`total` becomes the sum of every rank's `mine`."""
+    return perform(links.sums.at(count - 1), links.mine, links.total)
+
+
+@inner
+def _swap_halos(links: Links, vector: Floats) -> int:
+    channel, border, outbox = links.channel, links.border, links.outbox
+    channel.label = 0
+    for index in range(links.neighbour_count):
+        one = links.neighbours.at(index)
+        for place in range(one.first_sent, one.first_sent + one.sent):
+            outbox[place] = vector[border[place]]
+        if one.ghosts:
+            ghosts = vector.at(one.first_ghost).address
+            one.receiving = post_recv(channel, one.rank, HALO_TAG, ghosts, 8 * one.ghosts)
+        if one.sent:
+            one.sending = post_send(
+                channel, one.rank, HALO_TAG, outbox.at(one.first_sent).address, 8 * one.sent
+            )
+            _book(links.halo, 0, 1, 8 * one.sent)
+        if one.receiving == FAILED or one.sending == FAILED:
+            return FAILED
+    for index in range(links.neighbour_count):
+        one = links.neighbours.at(index)
+        if one.ghosts and wait(channel, one.receiving, "for the halo from rank {}", one.rank):
+            return FAILED
+        if one.sent and wait(channel, one.sending, "for rank {} to take its halo", one.rank):
+            return FAILED
+    return 0
+
+
+@routine
+def refresh(links: Links, vector: Floats) -> int:
+    """Bring a vector's ghosts up to date."""
+    if links.allgather:
+        if perform(links.allgather, vector, links.everyone):
+            return FAILED
+        for ghost in range(links.ghosts):
+            vector[links.rows + ghost] = links.everyone[links.ghost_places[ghost]]
+        return 0
+    start = now_ns()
+    if _swap_halos(links, vector):
+        return break_off(links.channel.endpoint)
+    links.halo.time_ns += now_ns() - start
+    links.halo.calls += 1
+    return 0

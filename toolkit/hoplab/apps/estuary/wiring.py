@@ -1,0 +1,128 @@
+"""One rank's links, laid out for the compiled exchange: its neighbours, its plans and its accounts."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+
+from hoplab.apis.executor import Scratch, Script
+from hoplab.apps.estuary.costs import PARTS, Spent
+from hoplab.apps.estuary.exchange import SUM_TAG, Account, Collective, Links, Neighbour
+from hoplab.apps.estuary.method import Method
+from hoplab.apps.estuary.partition import Share
+from hoplab.kernels.memory import shared_bytes
+from hoplab.native.pointers import Floats, Words
+from hoplab.native.structs import Struct
+from hoplab.schedule.plan import Do
+
+FLOAT = np.dtype(np.float64)
+LINE = 8  # Floats in a cache line.
+
+S = TypeVar("S", bound=Struct)
+
+
+class Wiring:
+    """It keeps alive all that compiled code points to."""
+
+    def __init__(self, node: Any, method: Method, share: Share, longest_sum: int) -> None:
+        node.use(method.transport, method.api)
+        self.share, self._node, self._method = share, node, method
+        self._comm = node.comm_over(method.api)
+        self._kept: list[object] = []
+        self._algorithms: dict[str, set[str]] = {part: set() for part in PARTS}
+        self._accounts = {part: Account.allocate() for part in PARTS}
+        # An odd number of lines, so that vectors which are walked together use different sets of the cache.
+        self.stride = LINE * (max(len(share.held), share.widest) // LINE + 1 | 1)
+        self.links = self.new(
+            Links,
+            channel=self._comm.channel,
+            rows=len(share.own),
+            ghosts=len(share.ghosts),
+            halo=self._accounts["halo"],
+            mine=self.floats(longest_sum),
+            total=self.floats(longest_sum),
+            sums=self.new(Collective, longest_sum),
+        )
+        for index in range(longest_sum):
+            self._plan(self.links.sums.at(index), "allreduce", index + 1, "sum")
+        if method.exchange == "halo":
+            self._meet_neighbours()
+        else:
+            self.links.update(
+                allgather=self.collective("allgather", share.widest),
+                everyone=self.floats(self._comm.size * share.widest),
+                ghost_places=self.words(share.gathered_places()[share.ghosts]),
+            )
+
+    def new(self, kind: type[S], count: int = 1, **fields: Any) -> S:
+        self._kept.append(struct := kind.allocate(count, **fields))
+        return struct
+
+    def zeros(self, count: int) -> np.ndarray:
+        """Where the transport has shared memory, in that. Every page is touched before any clock starts."""
+        self._kept.append(array := shared_bytes(self._node, FLOAT.itemsize * max(int(count), 1)).view(FLOAT))
+        array.fill(0)
+        return array
+
+    def floats(self, count: int) -> Floats:
+        return Floats.to(self.zeros(count))
+
+    def words(self, numbers: np.ndarray) -> Words:
+        self._kept.append(array := np.ascontiguousarray(numbers, np.int64))
+        return Words.to(array)
+
+    def vector(self, whole: np.ndarray) -> np.ndarray:
+        """This rank's part of all the unknowns' values, with its ghosts."""
+        part, held = self.zeros(self.stride), self.share.held
+        part[: len(held)] = whole[held]
+        return part
+
+    def collective(self, operation: str, count: int, op: str = "sum") -> Collective:
+        return self._plan(self.new(Collective), operation, count, op)
+
+    def spent(self, time_ns: int) -> Spent:
+        """The accounts of the latest `time_ns`. They start again from nothing."""
+        tallies = {}
+        for part, account in self._accounts.items():
+            tallies[part] = tuple(getattr(account, name) for name in Account.FIELDS)
+            account.update(**dict.fromkeys(Account.FIELDS, 0))
+        return Spent(
+            time_ns, tallies, self._algorithms, self._node.station.transport, self._node.oversubscribed
+        )
+
+    def _plan(self, collective: Collective, operation: str, count: int, op: str) -> Collective:
+        algorithm = getattr(self._method, operation)
+        prepared = self._node.library.prepare(self._comm, operation, count, FLOAT, algorithm=algorithm, op=op)
+        self._kept.append(prepared)
+        plan, script = prepared.plan, prepared.script
+        self._algorithms[operation].add(plan.algorithm)
+        if operation == "allreduce":  # It may overlap an allgather, and so shares nothing with one.
+            room = self.floats(plan.scratch_bytes // FLOAT.itemsize + 1)
+            script.update(tag=SUM_TAG, scratch=self.new(Scratch, data=room, nbytes=plan.scratch_bytes))
+        doings = plan.instructions["do"]
+        cut = int(np.append(doings, Do.WAIT).tolist().index(Do.WAIT))
+        rest = self.new(Script, **{name: getattr(script, name) for name in Script.FIELDS})
+        rest.update(instructions=script.instructions.at(cut), count=script.count - cut)
+        sent = plan.instructions["nbytes"][doings == Do.SEND]
+        return collective.update(
+            opening=script.update(count=cut),
+            rest=rest,
+            account=self._accounts[operation],
+            messages=len(sent),
+            nbytes=sent.sum(),
+        )
+
+    def _meet_neighbours(self) -> None:
+        share = self.share
+        writers = share.owner[share.ghosts]
+        ranks = np.union1d(writers, share.readers)
+        neighbours = self.new(Neighbour, len(ranks))
+        for index, rank in enumerate(ranks):
+            neighbours.at(index).update(
+                rank=rank,
+                first_sent=np.searchsorted(share.readers, rank),
+                sent=np.count_nonzero(share.readers == rank),
+                first_ghost=len(share.own) + np.searchsorted(writers, rank),
+                ghosts=np.count_nonzero(writers == rank),
+            )
+        self.links.update(neighbours=neighbours, neighbour_count=len(ranks), border=self.words(share.border))
+        self.links.outbox = self.floats(len(share.border))

@@ -1,0 +1,1 @@
+"""The estuary in the notebook."""
