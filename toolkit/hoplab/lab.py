@@ -8,6 +8,7 @@ from threading import Event
 from typing import TYPE_CHECKING, Any, Self
 
 from hoplab.algorithms.planner import Planner
+from hoplab.apis.registry import STACKS
 from hoplab.cluster.islands import Island, check_ranks
 from hoplab.cluster.layout import lay_out
 from hoplab.cluster.pool import Pool
@@ -31,8 +32,8 @@ if TYPE_CHECKING:
 class Lab:
     """A cluster of ipyparallel engines, one for each rank, kept warm between studies and calls.
 
-    Engines start on first need, or on entering a `with` block. They end with `close`, or at the latest
-    with this process. By default two start on this host, and more when a study or a call needs them.
+    Engines start on first need, or on entering a `with` block. They end with `close`, with this process,
+    or when long idle. By default two start on this host, and more when a study or a call needs them.
 
     `launcher` (mpi, ssh or slurm) starts them elsewhere, with `hosts`, `options` and `python` as for an
     `Island`. `islands`, a list or a TOML file, joins several launches into one world. `client` borrows the
@@ -96,6 +97,7 @@ class Lab:
         `transport` is by default shm, or hybrid once the ranks span hosts or islands.
         A fault raises KernelError, DeadlockError, StoppedError or ClusterError, and leaves the Lab usable.
         """
+        __tracebackhide__ = True  # IPython then shows the user's cell and the report, with nothing between.
         packer = Packer()
         results = self._ship("user_run:run", packer, function, args, timeout, ranks, transport)
         return [packer.unpack(result) for result in results]
@@ -113,6 +115,7 @@ class Lab:
         """
         from hoplab.study.traces import to_program
 
+        __tracebackhide__ = True
         return to_program(self._ship("recording:kernel", Packer(), function, args, timeout, ranks, None))
 
     def calibrate(self, transport: str | None = None) -> "Network":
@@ -163,6 +166,7 @@ class Lab:
         ranks: int | None,
         transport: str | None,
     ) -> list[Any]:
+        __tracebackhide__ = True
         _check_arguments(function, args)
         _check_transport(transport)
         shipment = packer.pack(function, args)
@@ -210,8 +214,8 @@ def run(study: "Study", *, save: "FilePath | None" = None, progress: bool = True
 
 
 def _check_transport(transport: str | None) -> None:
-    if transport not in (None, *TRANSPORTS):
-        raise unknown_name("transport", transport, TRANSPORTS)
+    if transport not in (None, *TRANSPORTS, *STACKS):
+        raise unknown_name("transport", transport, [*TRANSPORTS, *STACKS])
 
 
 def _check_arguments(function: Callable[..., Any], args: tuple[object, ...]) -> None:

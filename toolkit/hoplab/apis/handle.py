@@ -31,29 +31,37 @@ def check_rank(handle: Handle, rank: int) -> int:
     return fail("there is no rank {}. The ranks are 0 to {}.", rank, handle.size - 1)
 
 
+def from_python(body: Callable[..., Any]) -> Callable[..., Any]:
+    """A method's body, as plain Python calls it."""
+    compiled = jit(body)
+
+    @functools.wraps(body)
+    def explained(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            return compiled(*arguments, **keywords)
+        except (TypingError, TypeError):
+            inspect.signature(body).bind(*arguments, **keywords)
+            given = ", ".join(type(value).__name__ for value in (*arguments[1:], *keywords.values()))
+            names = ", ".join(list(inspect.signature(body).parameters)[1:])
+            raise UsageError(
+                f"{body.__name__} cannot take ({given}) as ({names}). Give NumPy arrays and whole numbers."
+            ) from None
+
+    return explained
+
+
 class _Method:
     def __init__(self, body: Callable[..., Any], options: dict[str, Any]) -> None:
         self.body, self.options = body, options
 
     def attach_to_struct(self, owner: type[Struct], name: str) -> None:
-        body, compiled = self.body, jit(self.body)
-
-        @functools.wraps(body)
-        def from_python(*arguments: Any, **keywords: Any) -> Any:
-            try:
-                return compiled(*arguments, **keywords)
-            except (TypingError, TypeError):
-                inspect.signature(body).bind(*arguments, **keywords)
-                given = ", ".join(type(value).__name__ for value in (*arguments[1:], *keywords.values()))
-                raise UsageError(
-                    f"{name} cannot take ({given}). Give NumPy arrays and whole numbers."
-                ) from None
+        body = self.body
 
         @functools.wraps(body)
         def choose(*_: Any, **__: Any) -> Callable[..., Any]:
             return body
 
-        setattr(owner, name, from_python)
+        setattr(owner, name, from_python(body))
         overload_method(owner.TYPE_CLASS, name, jit_options=self.options, strict=False)(choose)
 
 

@@ -1,6 +1,7 @@
 """From a collective call to the Script that runs it: found in a cache, or else asked of the planner."""
 
 import ctypes
+import threading
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from hoplab.native.upcalls import FAILED, upcall
 from hoplab.native.words import Text, word
 from hoplab.schedule import collectives
 from hoplab.schedule.plan import INSTRUCTION, Do, Plan, PlanRequest
+from hoplab.transports.endpoint import MAX_PEERS
 from hoplab.transports.station import Station
 
 Planner = Callable[[PlanRequest], Plan]
@@ -28,12 +30,13 @@ Planner = Callable[[PlanRequest], Plan]
 BUCKETS = 256
 MOST_SCRIPTS = 4096  # A program whose sizes never repeat must not grow without bound.
 _FNV_PRIME = 0x100000001B3
+_PLANNING = threading.Lock()  # Threads share their engine's planner.
 
 
 class Group(Handle):
     """Some of the world's ranks, in an order of their own, with a channel for their collectives."""
 
-    members: int  # The address of each one's rank in the world.
+    members: int  # The address of each one's rank in the world, or of each thread's identity.
     context: int  # Keeps its messages apart from other groups'.
     channel: Channel
     buckets: int  # The address of its cache of Scripts.
@@ -49,18 +52,19 @@ class Prepared:
 
 
 class Library:
-    """Makes the Scripts of one engine for one call."""
+    """Makes the Scripts of one engine for one call; or those of a `group` that runs beside others."""
 
-    def __init__(self, station: Station, planner: Planner) -> None:
+    def __init__(self, station: Station, planner: Planner, group: Group | None = None) -> None:
         self._station, self.planner = station, planner
         self._scratch = Scratch.allocate()
         self._scratch_memory: object = None
         self._cached: dict[int, list[Prepared]] = {}
-        station.for_this_call[Library] = self
+        station.for_this_call[(Library, group.address) if group else Library] = self
 
     @staticmethod
     def of(group: Group) -> "Library":
-        return Station.of(group.endpoint).for_this_call[Library]
+        kept = Station.of(group.endpoint).for_this_call
+        return kept.get((Library, group.address)) or kept[Library]
 
     def prepare(
         self,
@@ -79,18 +83,19 @@ class Library:
         """A collective of `count` elements, in OSU's convention, ready for `execute`."""
         combine = combiner(op, dtype) if collectives.get(operation).reduces else 0
         members = members_of(group)
+        ranks = [member % MAX_PEERS for member in members]
         if algorithm == "hierarchical":
-            runs = [len(list(run)) for _, run in groupby(members, self._station.neighbourhoods.__getitem__)]
+            runs = [len(list(run)) for _, run in groupby(ranks, self._station.neighbourhoods.__getitem__)]
             algorithm += f":{'+'.join(map(str, runs))}" * (len(runs) > 1)
-        shared = all(group.endpoint.peers.at(rank).window_end for rank in members)
+        shared = all(group.endpoint.peers.at(rank).window_end for rank in ranks)
         fuse = bool(group.channel.post_reduce)
         where = (group.size, group.rank, root)
         flags, crowded = (in_place, fuse, shared), shared and bool(group.endpoint.crowded)
-        plan = self.planner(
-            PlanRequest(
-                operation, algorithm, *where, count, dtype.itemsize, *flags, topology, crowded, counts
-            )
+        request = PlanRequest(
+            operation, algorithm, *where, count, dtype.itemsize, *flags, topology, crowded, counts
         )
+        with _PLANNING:
+            plan = self.planner(request)
         self._reserve_scratch(plan.scratch_bytes)
         instructions, tickets = _for_the_world(plan.instructions, members), np.zeros(plan.slots + 1, np.int64)
         name = plan.algorithm.replace("{", "{{").replace("}", "}}")

@@ -16,6 +16,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 import cloudpickle
+import psutil
 
 from hoplab.cluster import addresses
 from hoplab.cluster.growth import Enlistment
@@ -23,11 +24,13 @@ from hoplab.cluster.identity import Identity, identify
 from hoplab.cluster.link import Address, Command, Link, Message, News
 from hoplab.cluster.output import LineForwarder
 from hoplab.errors import StoppedError
+from hoplab.kernels import memory
 from hoplab.kernels.user import Activity
 from hoplab.kernels.user_failure import Failure
 from hoplab.native import cache
 from hoplab.native.isolation import mpi_files
-from hoplab.transports.places import Place
+from hoplab.transports.places import Allowance, Place
+from hoplab.units import format_size
 
 NODE_MODULE = "hoplab.kernels.node"
 INTERRUPT_SIGNAL = signal.SIGUSR1  # ipykernel swaps its own handler of SIGINT in and out.
@@ -77,16 +80,33 @@ class Agent:
     def execute(self, epoch: int, size: int, target: str, arguments: bytes) -> bytes | None:
         self._epoch = epoch
         result = None
+        allowance, arguments = pickle.loads(arguments)
+        here = allowance.machine == self.node.card()["machine"]
+        memory.cap_bytes = allowance.memory_bytes if here else None
         # The inner report comes first because leaving waits for the others, whom the owner must abort.
-        with self._forwarding_output(), self._reporting(), self.node.call(epoch, size), self._reporting():
+        with (
+            self._forwarding_output(),
+            self._reporting(),
+            self.node.call(epoch, size, allowance),
+            self._reporting(),
+        ):
             module, name = target.split(":")
             function = getattr(cache.load(module), name)
             planner, args = pickle.loads(arguments)  # It brings the user's latest algorithms and rules.
             self.node.planner = self.node.library.planner = planner
             self._announce(Activity.RUNNING)
             result = cloudpickle.dumps(function(self.node, *args))
+        self._end_if_over_cap()
         self._tell(News.LEFT)
         return result
+
+    def _end_if_over_cap(self) -> None:
+        """Only the end of the process is sure to give the memory back. The owner reports its last words."""
+        cap = memory.cap_bytes
+        if cap and not self._borrowed and (used := psutil.Process().memory_info().rss) > cap:
+            words = f"It used {format_size(used)} of memory, and this server allows a rank {format_size(cap)}"
+            os.write(2, f"{words}. Use smaller arrays.\n".encode())
+            os._exit(1)
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
@@ -116,8 +136,9 @@ class Agent:
     def _enlist(self, engines: int, target: str, *args: object) -> list[dict[str, Any]]:
         """Have more engines run `target` in this call. Returns the cards of all ranks, theirs last."""
         endpoint = self.node.station.endpoint
+        arguments = with_allowance(self.node.station.allowance, cloudpickle.dumps((self.node.planner, args)))
         with self._enlisting:
-            self._tell(News.ENLIST, Enlistment(engines, target, cloudpickle.dumps((self.node.planner, args))))
+            self._tell(News.ENLIST, Enlistment(engines, target, arguments))
             while endpoint.aborted < self._epoch:
                 with suppress(Empty):
                     epoch, answer = self._enlisted.get(timeout=SECOND_LOOK_SECONDS)
@@ -159,6 +180,7 @@ class Agent:
                 if self._activity is Activity.INTERPRETING:
                     signal.pthread_kill(threading.main_thread().ident or 0, INTERRUPT_SIGNAL)
                 continue
+            self._end_if_over_cap()
             status = self.node.status()
             if command is Command.ABORT and not (status["waiting"] or status["finished"]):
                 time.sleep(SECOND_LOOK_SECONDS)
@@ -180,6 +202,11 @@ class Agent:
 
 
 _agent: Agent
+
+
+def with_allowance(allowance: Allowance, arguments: bytes) -> bytes:
+    """What `execute` takes. The arguments stay packed, since unpacking them is part of the call."""
+    return pickle.dumps((allowance, arguments))
 
 
 def introduce() -> Identity:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import psutil
 
 from hoplab.cluster.layout import Layout
+from hoplab.cluster.policy import policy_file, read_policy
 from hoplab.errors import UsageError
 
 ENGINE_BYTES = 100 * 2**20  # Less than any engine's own memory: what this refuses could never have run.
@@ -24,6 +25,11 @@ def check_room(layout: Layout, ranks: int, running: int) -> None:
     if not layout.grows and ranks > layout.ranks:
         raise UsageError(f"this Lab has {layout.ranks} ranks and cannot grow to {ranks}. Start a larger one.")
     here = ranks if layout.grows else sum(x.ranks for x in layout.islands if not x.is_remote)
+    if layout.client is None and (most := read_policy().ranks) and here > most:
+        raise UsageError(
+            f"this server allows a Lab {most} rank{'s' * (most > 1)}, not {here} ({policy_file()}). "
+            'Use fewer ranks, or origin="simulated".'
+        )
     if here > running and layout.client is None and here * ENGINE_BYTES > memory_bytes:
         raise UsageError(
             f"{here} engines do not fit in this machine's {memory_bytes / 2**30:.0f} GiB of memory. "

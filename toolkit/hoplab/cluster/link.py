@@ -17,6 +17,7 @@ from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 from hoplab.cluster.addresses import is_loopback
+from hoplab.native.system import LINUX, keep_alive
 
 PROOF_SECONDS = 30.0  # Then a silent stranger is dropped. An engine on a swamped machine needs a few.
 SILENCE_SECONDS = 12  # Then another host counts as lost. Its peers give up a little sooner, and say more.
@@ -68,12 +69,11 @@ class Link:
     def __init__(self, stream: socket.socket) -> None:
         stream.setblocking(True)
         stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         self.address: str = stream.getsockname()[0]
         if not is_loopback(self.address):
-            stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, PROBE_SECONDS)
-            stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, PROBE_SECONDS)
-            stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * SILENCE_SECONDS)
+            keep_alive(stream, PROBE_SECONDS, PROBE_SECONDS, SILENCE_SECONDS // PROBE_SECONDS - 1)
+            if LINUX:  # Also while data waits to be acknowledged.
+                stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * SILENCE_SECONDS)
         self.fate = "died"  # Of the other end, once it is gone.
         self._stream = stream
         self._connection = Connection(stream.dup().detach())

@@ -2,15 +2,18 @@
 
 import os
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
 
+from hoplab.cluster.allowance import allowing
 from hoplab.cluster.job import Job
 from hoplab.cluster.layout import Layout
 from hoplab.cluster.link import Message, News
-from hoplab.errors import ClusterError, UsageError
+from hoplab.cluster.policy import Policy, read_policy
+from hoplab.errors import ClusterError, HoplabError, UsageError
 
 if TYPE_CHECKING:
     from hoplab.cluster.crew import Crew
@@ -29,6 +32,7 @@ class Steward:
         self._thread = threading.Thread(target=self._work, name="hoplab-steward", daemon=True)
         self._lock = threading.RLock()
         self._closed = False
+        self._policy = Policy()  # As of the last job.
         self.crew: Crew | None = None
 
     def check_open(self) -> None:
@@ -60,7 +64,7 @@ class Steward:
             self._thread.join(CLOSE_SECONDS)
 
     def _work(self) -> None:
-        while job := self._jobs.get():
+        while job := self._next_job():
             try:
                 self._serve(job)
             except Exception as error:
@@ -71,24 +75,43 @@ class Steward:
             del job  # Its callbacks may be all that keeps the pool from being collected, and so closed.
         self._dismiss()
 
+    def _next_job(self) -> Job | None:
+        """Idle engines end, and the next job starts others. Not on other hosts: a job may queue for hours."""
+        if self.crew and self._layout.client is None and not self._layout.spans_hosts:
+            with suppress(Empty):
+                return self._jobs.get(timeout=60 * self._policy.idle_minutes)
+            self._dismiss()
+        return self._jobs.get()
+
     def _serve(self, job: Job) -> None:
         if job.halted:
             return
         if self.crew is None:
             self._report("Starting engines")
-        from hoplab.cluster.call import (
-            Call,
-        )  # Importing ipyparallel takes a second: not on the caller's time.
+        # Importing ipyparallel takes a second: not on the caller's time.
+        from hoplab.cluster.agent import with_allowance
+        from hoplab.cluster.call import Call
 
+        self._policy = read_policy()
         crew = self._muster(job.ranks)
         if job.request is None:
             job.finish(None)
             return
-        job.wake = partial(crew.switchboard.inbox.put, Message(News.WAKE, rank=0))
-        if job.halted:
-            job.finish(job.too_early())
-            return
-        if unfit := Call(crew, job, job.request).run():
+        with ExitStack() as turn:
+            try:
+                allowance = turn.enter_context(
+                    allowing(self._policy, crew.cards, job.ranks, self._report, lambda: job.halted)
+                )
+            except HoplabError as error:  # The engines are none the worse for it.
+                job.finish(error)
+                return
+            job.wake = partial(crew.switchboard.inbox.put, Message(News.WAKE, rank=0))
+            if job.halted:
+                job.finish(job.too_early())
+                return
+            request = replace(job.request, arguments=with_allowance(allowance, job.request.arguments))
+            unfit = Call(crew, job, request).run()
+        if unfit:
             self._retire(crew, unfit)
             if self._layout.client is None:
                 with suppress(UsageError):

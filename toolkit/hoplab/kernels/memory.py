@@ -14,6 +14,8 @@ _GROUP_FILES = (
     ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes"),
 )
 
+cap_bytes: int | None = None  # What the server allows this engine. Its agent sets it for each call.
+
 
 def private_bytes(size_bytes: int) -> np.ndarray:
     return np.empty(size_bytes, np.uint8)
@@ -29,6 +31,8 @@ def shared_bytes(node: Any, size_bytes: int) -> np.ndarray:
 
 def available_bytes() -> int:
     available = psutil.virtual_memory().available
+    if cap_bytes:
+        available = min(available, cap_bytes - psutil.Process().memory_info().rss)
     for names in _GROUP_FILES:
         with contextlib.suppress(OSError, ValueError):  # No such group, or its limit is "max".
             limit, used = (int(Path("/sys/fs/cgroup", name).read_text()) for name in names)

@@ -1,6 +1,5 @@
 """What ranks 0 and 1 time in the study of multithreading: each thread of rank 0 has an echo on rank 1."""
 
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +18,7 @@ from hoplab.kernels.cases import MOOD_RATIO
 from hoplab.kernels.crossing import crossing_ns
 from hoplab.kernels.team import Team
 from hoplab.kernels.thread_cases import ThreadCase, ThreadSamples
+from hoplab.native import system
 from hoplab.native.jit import routine
 from hoplab.native.libc import now_ns
 from hoplab.native.memory import load, stack_words, store
@@ -219,5 +219,5 @@ def _alone(me: Port) -> Iterator[None]:
 def _load() -> tuple[float, float]:
     """The seconds that other processes have had of this engine's cores, from some start; and the time."""
     times = psutil.cpu_times(percpu=True)
-    busy = sum(times[cpu].user + times[cpu].nice + times[cpu].system for cpu in os.sched_getaffinity(0))
+    busy = sum(times[cpu].user + times[cpu].nice + times[cpu].system for cpu in system.cpus())
     return busy - time.process_time(), time.monotonic()

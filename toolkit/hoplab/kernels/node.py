@@ -1,6 +1,5 @@
 """One rank, as its engine sees it: the endpoint, the APIs on it, and the calls that it takes part in."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -10,10 +9,10 @@ from hoplab.apis.channel import Channel
 from hoplab.apis.scripts import Library, Planner, run_collective
 from hoplab.errors import UnsupportedError, UsageError
 from hoplab.kernels.user import Activity
-from hoplab.native import cache
+from hoplab.native import cache, system
 from hoplab.native.upcalls import checked
 from hoplab.transports import places
-from hoplab.transports.places import Card, Place
+from hoplab.transports.places import Allowance, Card, Place
 from hoplab.transports.station import Station
 
 
@@ -38,8 +37,9 @@ class Node:
         self.station.connect(cards)
 
     @contextmanager
-    def call(self, epoch: int, size: int) -> Iterator[None]:
+    def call(self, epoch: int, size: int, allowance: Allowance | None = None) -> Iterator[None]:
         """Take part in one call of ranks 0 to `size` - 1. However it ends, the next one starts clean."""
+        self.station.allow(allowance or Allowance())
         cores = places.cores(self.station.cards, size)
         core = cores[self.rank]
         # All ranks must agree on the second, since it decides which batches they repeat.
@@ -50,8 +50,7 @@ class Node:
             self.comm = comm.open_api(self.station)
             self._handles: dict[str, Any] = {"comm": self.comm}
             self._comms = {("comm", self.station.transport): self.comm}
-            if core is not None:
-                os.sched_setaffinity(0, {core})
+            system.pin(self.station.cpus if core is None else [core])
             try:
                 yield
             finally:
@@ -59,7 +58,7 @@ class Node:
             self._finished = True
             self.station.wait_for_all()
         finally:
-            os.sched_setaffinity(0, self.station.cpus)
+            system.pin(self.station.all_cpus)
             self.station.end()
 
     def transport_for(self, api: str, wanted: str | None = None) -> str:

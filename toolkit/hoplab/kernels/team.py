@@ -1,7 +1,6 @@
 """How the ranks of a measurement agree with each other between batches. It compiles nothing of its own."""
 
 import contextlib
-import os
 import shutil
 import socket
 import tempfile
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from hoplab.apis.scripts import run_collective
+from hoplab.native import system
 from hoplab.native.spans import BYTES
 from hoplab.native.upcalls import checked
 from hoplab.transports.progress import check_abort
@@ -45,7 +45,7 @@ class Team:
 
     def cpus(self) -> set[int]:
         """Those that any rank may run on."""
-        mine = os.sched_getaffinity(0)
+        mine = system.cpus()
         highest = int(self.numbers(max(mine)).max())
         return set(
             np.flatnonzero(self.numbers(*(cpu in mine for cpu in range(highest + 1))).any(axis=0)).tolist()

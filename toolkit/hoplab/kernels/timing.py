@@ -13,6 +13,7 @@ from hoplab.kernels.cases import MOOD_RATIO, Samples
 from hoplab.kernels.crossing import crossing_ns
 from hoplab.kernels.team import Team
 from hoplab.kernels.workloads.base import Loop
+from hoplab.native.system import LINUX
 
 BATCH_NS = 1_200_000  # Thousands of clock ticks, yet shorter than a scheduler's slice and a mood.
 LONG_CALL_NS = 50_000_000  # A call this long has emptied the caches itself, so nothing can warm it.
@@ -39,15 +40,13 @@ class CoreWatch:
 
 @contextlib.contextmanager
 def watching_core() -> Iterator[CoreWatch]:
-    try:
-        statistics = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
-    except OSError:
-        yield CoreWatch(None)
-        return
-    try:
+    with contextlib.ExitStack() as closing:
+        statistics = None
+        if LINUX:
+            with contextlib.suppress(OSError):  # The kernel may be built without them.
+                statistics = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+                closing.callback(os.close, statistics)
         yield CoreWatch(statistics)
-    finally:
-        os.close(statistics)
 
 
 @dataclass

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -48,6 +49,16 @@ def root() -> Path:
                 tempfile.TemporaryFile(dir=base / name).close()
                 return base / name
     return Path(tempfile.mkdtemp(prefix="hoplab-cache-"))
+
+
+def find(file: Path) -> Path:
+    """Where to read a file of the cache: in its place, or else in the read-only `$HOPLAB_SHARED_CACHE`."""
+    shared = os.environ.get("HOPLAB_SHARED_CACHE")
+    if shared and not file.exists() and file.is_relative_to(root()):
+        twin = Path(shared, file.relative_to(root().parent))
+        if os.access(twin, os.R_OK):
+            return twin
+    return file
 
 
 def source_of(module: str) -> Path | None:
@@ -86,14 +97,19 @@ def folder(source: Path) -> Path:
     return root() / f"{source.parent.name}.{source.stem}-{fingerprint(source)}"
 
 
-def lock(path: Path) -> FileLock:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return FileLock(path.with_name(path.name + ".lock"), timeout=COMPILE_SECONDS)
+@contextlib.contextmanager
+def lock(path: Path) -> Iterator[None]:
+    """It only saves work. So a full disk, or a frozen holder, costs the lock and not the run."""
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            held.enter_context(FileLock(path.with_name(path.name + ".lock"), timeout=COMPILE_SECONDS))
+        yield
 
 
 def is_built(module: str) -> bool:
     source = source_of(module)
-    return source is None or (folder(source) / "built").exists()
+    return source is None or find(folder(source) / "built").exists()
 
 
 def build(module: str) -> None:
@@ -111,7 +127,8 @@ def build(module: str) -> None:
         )
         if child.returncode:
             raise KernelError(f"{module} did not compile:\n{child.stderr[-4000:]}")
-        marker.touch()
+        with contextlib.suppress(OSError):
+            marker.touch()
     _prune()
 
 

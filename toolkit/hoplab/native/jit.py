@@ -41,11 +41,11 @@ class Store(NullCache):
     def turn(self, signature: Any) -> contextlib.AbstractContextManager[Any]:
         """Held while compiling, so that other processes wait and then load."""
         path = self.path(signature)
-        return contextlib.nullcontext() if path.exists() else cache.lock(path)
+        return contextlib.nullcontext() if cache.find(path).exists() else cache.lock(path)
 
     def load_overload(self, signature: Any, context: Any) -> CompileResult | None:
         try:
-            stored = self.path(signature).read_bytes()
+            stored = cache.find(self.path(signature)).read_bytes()
         except OSError:
             return None
         if hashlib.sha256(stored[32:]).digest() != stored[:32]:
@@ -63,8 +63,12 @@ class Store(NullCache):
         path, payload = self.path(signature), serialize.dumps(result._reduce())
         partial = path.with_name(f"{path.name}.{os.getpid()}")
         with contextlib.suppress(OSError):  # A full disk costs the cache, not the run.
-            partial.write_bytes(hashlib.sha256(payload).digest() + payload)
-            partial.replace(path)
+            path.parent.mkdir(exist_ok=True)
+            try:
+                partial.write_bytes(hashlib.sha256(payload).digest() + payload)
+                partial.replace(path)
+            finally:
+                partial.unlink(missing_ok=True)
 
 
 class CachedDispatcher(CPUDispatcher):

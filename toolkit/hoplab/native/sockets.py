@@ -4,17 +4,19 @@
 
 import ctypes
 import errno
-import os
 import socket
+import sys
 
 from hoplab.native.jit import inner, routine
-from hoplab.native.libc import NS_PER_SECOND, c_function
+from hoplab.native.libc import NS_PER_SECOND, c_function, either
 from hoplab.native.memory import stack_words
 from hoplab.native.structs import Int32, Struct, UInt16
 
-_SEND_FLAGS = int(socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+_SEND_FLAGS = int(socket.MSG_DONTWAIT | getattr(socket, "MSG_NOSIGNAL", 0))  # Python ignores SIGPIPE anyway.
 _RECEIVE_FLAGS = int(socket.MSG_DONTWAIT)
-_AGAIN, _INTERRUPTED, _MOVE = errno.EAGAIN, errno.EINTR, os.SPLICE_F_MOVE
+_AGAIN, _INTERRUPTED = errno.EAGAIN, errno.EINTR
+_MOVE = 1  # Linux's SPLICE_F_MOVE.
+_NS_PER_MS = 1_000_000
 CLOSED = errno.ESHUTDOWN  # Stands for the end of the stream, which is no error to the kernel.
 
 
@@ -30,8 +32,8 @@ class _Errno(Struct):
     number: Int32
 
 
-@c_function()
-def __errno_location() -> int: ...
+@c_function(name="__error" if sys.platform == "darwin" else "__errno_location")
+def _errno_location() -> int: ...
 
 
 @c_function()
@@ -58,7 +60,7 @@ def read(descriptor: int, data: int, nbytes: int) -> int: ...
 def write(descriptor: int, data: int, nbytes: int) -> int: ...
 
 
-@c_function()
+@c_function(linux_only=True)
 def splice(
     source: int, source_offset: int, target: int, target_offset: int, nbytes: int, flags: int
 ) -> int: ...
@@ -68,7 +70,7 @@ def splice(
 def poll(watches: Watch, count: int, timeout_ms: int) -> int: ...
 
 
-@c_function(ctypes.c_int)
+@c_function(ctypes.c_int, linux_only=True)
 def ppoll(watches: Watch, count: int, timespec: int, signals: int) -> int: ...
 
 
@@ -79,7 +81,7 @@ def _outcome(moved: int) -> int:
         return moved
     if moved == 0:
         return -CLOSED
-    number = _Errno(__errno_location()).number
+    number = _Errno(_errno_location()).number
     return 0 if number in (_AGAIN, _INTERRUPTED) else -number
 
 
@@ -104,14 +106,23 @@ def receive_parts(descriptor: int, parts: int, count: int) -> int:
     return _outcome(recvmsg(descriptor, stack_words(0, 0, parts, count, 0, 0, 0), _RECEIVE_FLAGS))
 
 
-@inner
-def sleep_on(watches: Watch, count: int, timeout_ns: int) -> int:
+@routine
+def _sleep_exactly(watches: Watch, count: int, timeout_ns: int) -> int:
     return ppoll(watches, count, stack_words(timeout_ns // NS_PER_SECOND, timeout_ns % NS_PER_SECOND), 0)
 
 
 @routine
+def _sleep_whole_ms(watches: Watch, count: int, timeout_ns: int) -> int:
+    return poll(watches, count, (timeout_ns + _NS_PER_MS - 1) // _NS_PER_MS)
+
+
+@either(_sleep_exactly, _sleep_whole_ms)
+def sleep_on(watches: Watch, count: int, timeout_ns: int) -> int: ...
+
+
+@routine
 def pump(source: int, target: int, pipe_out: int, pipe_in: int, pipe_bytes: int) -> int:
-    """Move a stream from one blocking socket to another, without copying it, until either of them ends."""
+    """Move a stream between two blocking sockets, without copying it, until either ends. Linux only."""
     held = 0
     while True:
         if held:

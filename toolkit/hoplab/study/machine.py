@@ -2,6 +2,7 @@
 
 import json
 import platform
+from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from importlib.metadata import version
@@ -11,21 +12,19 @@ from typing import Any
 import psutil
 
 from hoplab import __version__
+from hoplab.native import system
 
 PACKAGES = ("numpy", "numba", "llvmlite", "ipyparallel", "pyzmq")  # Those that can change a time.
 
 
 def describe() -> dict[str, Any]:
-    process = psutil.Process()
     return {
         "host": platform.node(),
-        "system": f"{platform.system()} {platform.release()}",
+        "system": f"{platform.system()} {platform.release()}{'' if system.LINUX else ' (portable calls)'}",
         "architecture": platform.machine(),
         "cpu": _cpu_name(),
         "cores": psutil.cpu_count(logical=False),
-        "usable_cpus": len(process.cpu_affinity())
-        if hasattr(process, "cpu_affinity")
-        else psutil.cpu_count(),
+        "usable_cpus": len(system.cpus()),
         "memory_bytes": psutil.virtual_memory().total,
         "versions": dict(_versions()),
     }
@@ -47,8 +46,8 @@ def _versions() -> dict[str, str]:
 
 @cache
 def _cpu_name() -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    for line in cpuinfo.read_text().splitlines() if cpuinfo.exists() else ():
-        if line.startswith("model name"):
-            return line.partition(":")[2].strip()
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
     return platform.processor() or platform.machine()

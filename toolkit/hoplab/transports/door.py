@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from hoplab.errors import ClusterError
+from hoplab.native import system
 from hoplab.transports import handshake, places
 from hoplab.transports.handshake import Note
 from hoplab.transports.lines import SILENT_SECONDS, Lookout, relay
@@ -65,7 +66,7 @@ class Door:
         self._loop.call_soon_threadsafe(self._epochs.pop, rank, None)
 
     def _run(self, cpus: list[int]) -> None:
-        os.sched_setaffinity(0, cpus)  # The rank may be pinned just now, and this must not wait for its core.
+        system.pin(cpus)  # The rank may be pinned just now, and this must not wait for its core.
         self._loop.run_forever()
 
     def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:

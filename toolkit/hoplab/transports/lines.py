@@ -11,6 +11,7 @@ import weakref
 from contextlib import suppress
 
 from hoplab.native.sockets import pump
+from hoplab.native.system import LINUX, keep_alive
 
 SILENT_SECONDS = 8  # Five retransmissions. With a second between looks, a cut is known within ten.
 LOOK_SECONDS = 1
@@ -34,11 +35,9 @@ class Lookout:
     def mind(self, line: socket.socket) -> None:
         """Call on the event loop's thread."""
         line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        line.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        line.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, IDLE_SECONDS)
-        line.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 1)
-        line.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, SILENT_SECONDS - IDLE_SECONDS)
-        if not ipaddress.ip_address(line.getpeername()[0]).is_loopback:  # Looking would only disturb timings.
+        keep_alive(line, IDLE_SECONDS, 1, SILENT_SECONDS - IDLE_SECONDS)
+        # On loopback, looking would only disturb timings.
+        if LINUX and not ipaddress.ip_address(line.getpeername()[0]).is_loopback:
             self._lines.add(line)
             if not self._looking:
                 self._look()
@@ -58,7 +57,7 @@ class Lookout:
 
 
 def relay(one: socket.socket, other: socket.socket) -> None:
-    """Join two connections, until either ends. A thread for each direction runs without the GIL."""
+    """Join two connections, until either ends. Each direction has a thread."""
     for line in (one, other):
         line.setblocking(True)
     for ends in ((one, other), (other, one)):
@@ -67,15 +66,27 @@ def relay(one: socket.socket, other: socket.socket) -> None:
 
 def _forward(source: socket.socket, target: socket.socket) -> None:
     """The sockets close when both directions have let go of them."""
-    pipe: tuple[int, ...] = ()
     try:
-        pipe = os.pipe()
-        with suppress(OSError):
-            fcntl.fcntl(pipe[0], fcntl.F_SETPIPE_SZ, PIPE_BYTES)
-        pump(source.fileno(), target.fileno(), *pipe, PIPE_BYTES)
+        (_splice if LINUX else _copy)(source, target)
     finally:
         for line in (source, target):
             with suppress(OSError):
                 line.shutdown(socket.SHUT_RDWR)
+
+
+def _splice(source: socket.socket, target: socket.socket) -> None:
+    pipe = os.pipe()
+    try:
+        with suppress(OSError):
+            fcntl.fcntl(pipe[0], fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+        pump(source.fileno(), target.fileno(), *pipe, PIPE_BYTES)
+    finally:
         for descriptor in pipe:
             os.close(descriptor)
+
+
+def _copy(source: socket.socket, target: socket.socket) -> None:
+    buffer = memoryview(bytearray(PIPE_BYTES))
+    with suppress(OSError):
+        while nbytes := source.recv_into(buffer):
+            target.sendall(buffer[:nbytes])

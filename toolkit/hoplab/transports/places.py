@@ -33,13 +33,28 @@ class Place:
     inside: str = "hybrid"  # What `hybrid` uses within its island: "mpi", "tcp", or the nearest way.
 
     def card(self) -> Card:
-        machine = _machine()
+        machine = this_machine()
         return asdict(self) | {
             "host": self.host or socket.gethostname(),
             "machine": machine,  # Ranks on one machine share its cores, even as separate hosts.
             "space": [machine, os.getuid(), _namespace("pid"), _namespace("net")],
             "dialect": dialect(),
         }
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """What the ranks on one machine may use in one call."""
+
+    machine: str = ""
+    cpus: tuple[int, ...] = ()  # No other Lab holds these.
+    confined: bool = False  # To them. Otherwise they only come first.
+    memory_bytes: int | None = None  # Of each engine.
+
+    def apply(self, card: Card) -> Card:
+        if card["machine"] != self.machine or not (ours := [cpu for cpu in card["cpus"] if cpu in self.cpus]):
+            return card
+        return card | {"cpus": ours + [cpu for cpu in card["cpus"] if not (self.confined or cpu in ours)]}
 
 
 def dialect() -> dict[str, str]:
@@ -167,7 +182,7 @@ def _gateway_of(cards: list[Card], rank: int) -> list[int]:
     return [found[rank % len(found)]] if found and rank not in found else []
 
 
-def _machine() -> str:
+def this_machine() -> str:
     with suppress(OSError):
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return socket.gethostname()

@@ -10,7 +10,7 @@ Every turn serves all protocols and polls the abort word. Early turns spin, and 
 """
 
 from hoplab.errors import StoppedError
-from hoplab.native import libc
+from hoplab.native import futex, libc
 from hoplab.native.jit import inner, routine
 from hoplab.native.memory import fence, pause
 from hoplab.native.structs import field_address
@@ -63,7 +63,7 @@ def check_abort(endpoint: Endpoint) -> int:
 @routine
 def ring(doorbell: Doorbell) -> None:
     doorbell.asleep = 0
-    libc.futex_wake(field_address(doorbell, "asleep"))
+    futex.wake(field_address(doorbell, "asleep"), futex.ALL)
 
 
 @routine
@@ -152,7 +152,7 @@ def _rest(endpoint: Endpoint, turn: int, what: int, first: int, second: int) -> 
     if endpoint.sockets:
         call(endpoint.nap, endpoint.sockets, nap_ns)
     else:
-        libc.futex_wait(field_address(endpoint.doorbell, "asleep"), 1, nap_ns)
+        futex.wait(field_address(endpoint.doorbell, "asleep"), 1, nap_ns)
     endpoint.waiting = 0
     endpoint.naps += 1
     return turn + 1

@@ -1,22 +1,25 @@
 """The shared-memory transport's set-up: each rank owns one segment, and maps those of its peers.
 
-A segment holds its owner's doorbell, the rings that lead to it, and its shared arrays. It is a memfd:
-it has no name to leave behind, takes no room in /dev/shm, and only pages that are touched exist.
+A segment holds its owner's doorbell, the rings that lead to it, and its shared arrays. It is an anonymous
+file: it has no name to leave behind, takes no room in /dev/shm, and only pages that are touched exist.
 """
 
 import ctypes
 import mmap
 import os
+import resource
 from typing import Any
 
 import psutil
 
 from hoplab.errors import ClusterError
-from hoplab.native import libc
+from hoplab.native import descriptors, libc
 from hoplab.native.jit import pointer_to
+from hoplab.native.system import LINUX
 from hoplab.transports import rings
-from hoplab.transports.arena import Arena
+from hoplab.transports.arena import HUGE_PAGE_BYTES, Arena
 from hoplab.transports.endpoint import MAX_PEERS, Doorbell, Endpoint, Peer
+from hoplab.units import format_size
 
 SPARE_AT = 2048  # Two pairs of cache lines that nothing else uses, for timing a line's crossing.
 NOTICE_AT = 3072  # What peers on this host must know of sockets that were opened after the cards were dealt.
@@ -28,6 +31,7 @@ LARGEST_ARENA_BYTES = 64 << 30  # Keeps the segments of MAX_PEERS ranks within a
 
 class Segment:
     def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor  # On Linux a peer's is closed at once: `mremap` maps its pages again.
         try:
             self.memory = mmap.mmap(descriptor, 0)
         except OSError as error:
@@ -41,10 +45,7 @@ class Segment:
 class SharedMemory:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._descriptor = os.memfd_create("hoplab")
-        arena_bytes = min(psutil.virtual_memory().total, LARGEST_ARENA_BYTES)
-        os.ftruncate(self._descriptor, ARENA_AT + arena_bytes + -(ARENA_AT + arena_bytes) % (2 << 20))
-        self.own = Segment(self._descriptor)
+        self.own = Segment(descriptors.anonymous_file("hoplab", _segment_bytes()))
         self.own.memory[SECRET_AT : SECRET_AT + SECRET_BYTES] = os.urandom(SECRET_BYTES)
         self.segments: dict[int, Segment] = {}
         self.arena = Arena(self.own.memory, self.own.address, ARENA_AT)
@@ -55,7 +56,9 @@ class SharedMemory:
         endpoint.doorbell = Doorbell(self.own.address)
 
     def card(self) -> dict[str, Any]:
-        return {"pid": os.getpid(), "descriptor": self._descriptor, "address": self.own.address}
+        own = self.own
+        lender = descriptors.lend(own.descriptor)
+        return {"pid": os.getpid(), "lender": lender, "descriptor": own.descriptor, "address": own.address}
 
     def secret(self) -> bytes:
         return self.segments[0].memory[SECRET_AT : SECRET_AT + SECRET_BYTES]
@@ -75,7 +78,7 @@ class SharedMemory:
             "window": card["address"] + ARENA_AT,
             "window_end": card["address"] + len(theirs.memory),
             "window_shift": theirs.address - card["address"],
-            "pid": card["pid"] if _kernel_can_copy(card) else 0,
+            "pid": card["pid"] if LINUX and _kernel_can_copy(card) else 0,
             "share_in": 0 if itself else inbound + rings.SHARE_AT,
             "share_out": outbound + rings.SHARE_AT,
         }
@@ -85,15 +88,26 @@ class SharedMemory:
         self.transport.count = sum(rank < size for rank in self.segments)
 
 
+def _segment_bytes() -> int:
+    nbytes = ARENA_AT + min(psutil.virtual_memory().total, LARGEST_ARENA_BYTES)
+    nbytes += -nbytes % HUGE_PAGE_BYTES
+    if (largest_file := resource.getrlimit(resource.RLIMIT_FSIZE)[0]) != resource.RLIM_INFINITY:
+        nbytes = min(nbytes, largest_file - largest_file % HUGE_PAGE_BYTES)
+    if nbytes <= ARENA_AT:
+        raise ClusterError(f"shared memory is a file of over {format_size(ARENA_AT)}. Raise `ulimit -f`.")
+    return nbytes
+
+
 def _open(rank: int, card: dict[str, Any]) -> Segment:
     try:
-        descriptor = os.open(f"/proc/{card['pid']}/fd/{card['descriptor']}", os.O_RDWR)
+        descriptor = descriptors.borrow(card["lender"], card["descriptor"])
     except OSError as error:
-        raise ClusterError(f"cannot open rank {rank}'s shared memory: {error.strerror}.") from None
+        raise ClusterError(f"cannot open rank {rank}'s shared memory: {error.strerror or error}.") from None
     try:
         return Segment(descriptor)
     finally:
-        os.close(descriptor)
+        if LINUX:
+            os.close(descriptor)
 
 
 def _kernel_can_copy(card: dict[str, Any]) -> bool:

@@ -1,12 +1,11 @@
 """The Python side of an engine's endpoint: it owns the memory, wires peers, and begins and ends calls."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
 from hoplab.errors import UsageError
-from hoplab.native import cache
+from hoplab.native import cache, system
 from hoplab.native.jit import pointer_to
 from hoplab.native.structs import Struct
 from hoplab.native.upcalls import checked, read_text
@@ -22,7 +21,7 @@ from hoplab.transports.endpoint import (
     Transport,
     release_all,
 )
-from hoplab.transports.places import Card, Place
+from hoplab.transports.places import Allowance, Card, Place
 from hoplab.transports.progress import ring
 from hoplab.transports.registry import CARRIERS, DEFAULT_TRANSPORT
 from hoplab.transports.shm import SharedMemory
@@ -72,7 +71,8 @@ class Station:
     _by_endpoint: ClassVar[dict[int, "Station"]] = {}
 
     def __init__(self, rank: int, place: Place, secret: bytes) -> None:
-        self.place, self.secret, self.cpus = place, secret, sorted(os.sched_getaffinity(0))
+        self.place, self.secret, self.allowance = place, secret, Allowance()
+        self.cpus = self.all_cpus = system.cpus()  # Those of this call, best first; and of the process.
         self._peers, self._protocols = Peer.allocate(MAX_PEERS), Protocol.allocate(PROTOCOLS)
         self._requests = Request.allocate(MAX_REQUESTS)
         self.endpoint = Endpoint.allocate(
@@ -80,7 +80,8 @@ class Station:
         )
         self.shm = SharedMemory(self.endpoint)
         self.endpoint.transports = self.shm.transport
-        self.cards: list[Card] = []
+        self.cards: list[Card] = []  # With the CPUs of this call.
+        self._dealt: list[Card] = []
         self.neighbourhoods: list[int] = []  # See `places.neighbourhoods`.
         self.transport = self.default_transport = DEFAULT_TRANSPORT  # Of this call.
         self.ways: list[str] = []  # To each of its ranks.
@@ -107,7 +108,7 @@ class Station:
     def carrier(self, way: str) -> Carrier:
         if way not in self._carriers:
             self._carriers[way] = cache.load(CARRIERS[way]).open_carrier(self)
-            self._carriers[way].connect(self.cards)
+            self._carriers[way].connect(self._dealt)
         return self._carriers[way]
 
     def connect(self, cards: list[Card]) -> None:
@@ -119,9 +120,14 @@ class Station:
             peer = self._peers.at(rank).update(endpoint=self.endpoint, rank=rank)
             if places.share_memory(self._card, cards[rank]):
                 self._mapped[rank] = self.shm.connect(peer, cards[rank]["shm"])
-        self.cards, self.neighbourhoods = cards, places.neighbourhoods(cards)
+        self._dealt, self.neighbourhoods = cards, places.neighbourhoods(cards)
+        self.allow(self.allowance)
         for carrier in self._carriers.values():
             carrier.connect(cards)
+
+    def allow(self, allowance: Allowance) -> None:
+        self.allowance, self.cpus = allowance, allowance.apply(self._card)["cpus"]
+        self.cards = [allowance.apply(card) for card in self._dealt]
 
     def begin(self, epoch: int, size: int, crowded: bool) -> None:
         self.endpoint.update(size=size, epoch=epoch, crowded=crowded, **dict.fromkeys(COUNTERS, 0))

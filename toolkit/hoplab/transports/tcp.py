@@ -5,7 +5,6 @@ import mmap
 import os
 import queue
 import resource
-import select
 import socket
 import struct
 import time
@@ -15,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from hoplab.errors import ClusterError
+from hoplab.native import descriptors, system
 from hoplab.native.jit import pointer_to
 from hoplab.native.sockets import CLOSED, Watch
 from hoplab.native.upcalls import upcall
@@ -27,7 +27,8 @@ from hoplab.transports.shm import NOTICE_AT
 from hoplab.transports.station import Carrier, Station
 
 STOP_SECONDS = 0.05  # How soon a rank that is connecting notices Stop.
-NOTICE = struct.Struct("2q")  # A port, and the descriptor of a bell.
+NOTICE = struct.Struct("2q")  # A port, and the descriptor that rings a bell.
+MOST_DESCRIPTORS = 10240  # Where the hard limit is none, as on macOS, which then refuses more than this.
 CAUSES = {
     CLOSED: "it was closed at the other end",
     errno.ETIMEDOUT: f"nothing has answered for {SILENT_SECONDS} s",
@@ -50,7 +51,10 @@ class Sockets(Carrier):
             attend=pointer_to(_attend),
             dial=pointer_to(_dial),
         )
-        self._bell, self._clapper = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._bell, self._clapper = os.pipe()
+        for end in (self._bell, self._clapper):
+            os.set_blocking(end, False)
+        descriptors.lend(self._clapper)
         self._watches.update(descriptor=self._bell, wanted=frames.READABLE)
         self._lines: dict[int, tuple[socket.socket, np.ndarray]] = {}
         self._arrivals: queue.SimpleQueue[tuple[int, socket.socket | str]] = queue.SimpleQueue()
@@ -65,11 +69,11 @@ class Sockets(Carrier):
         if place.address and not station.secret:
             raise ClusterError("a rank that listens on an address needs the Lab's secret.")
         secret = station.secret or station.shm.secret()
-        door = Door(self._endpoint.rank, secret, station.cpus, self._address_of, self._arrive)
+        door = Door(self._endpoint.rank, secret, station.all_cpus, self._address_of, self._arrive)
         self._port = self._outer_port = door.listen(place.address or places.LOOPBACK)
         if place.outer_address:
             self._outer_port = door.listen(place.outer_address)
-        NOTICE.pack_into(station.shm.own.memory, NOTICE_AT, self._port, self._bell)
+        NOTICE.pack_into(station.shm.own.memory, NOTICE_AT, self._port, self._clapper)
         return door
 
     def card(self) -> Card:
@@ -153,8 +157,7 @@ class Sockets(Carrier):
         link = self._links.at(rank)
         if not link.bell:
             with suppress(OSError):  # It has died, which the Lab's owner will say.
-                path = f"/proc/{self._cards[rank]['shm']['pid']}/fd/{self._notice(rank)[1]}"
-                link.bell = os.open(path, os.O_RDWR | os.O_NONBLOCK)
+                link.bell = descriptors.borrow(self._cards[rank]["shm"]["lender"], self._notice(rank)[1])
 
     def _arrive(self, rank: int, outcome: socket.socket | str) -> None:
         self._arrivals.put((rank, outcome))
@@ -222,13 +225,9 @@ class Sockets(Carrier):
     def _sweep(self) -> None:
         """Start a call without the faults of the last, or connections that have died since."""
         self._take_arrivals()
-        hang_ups = select.poll()
-        for line, _ in self._lines.values():
-            hang_ups.register(line, select.POLLRDHUP)
-        dead = dict(hang_ups.poll(0))
         for rank in {*self._lines, *self._faults}:
-            link = self._links.at(rank)
-            if link.broken or link.watch.descriptor in dead:
+            line = self._lines.get(rank)
+            if self._links.at(rank).broken or (line and system.has_hung_up(line[0])):
                 self._drop(rank)
         self._faults.clear()
 
@@ -259,7 +258,9 @@ def _allow_many_descriptors() -> None:
     """A gateway holds six for each pair of ranks that it relays, and the usual limit is 1,024."""
     with suppress(OSError, ValueError):
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (MOST_DESCRIPTORS if most == resource.RLIM_INFINITY else most, most)
+        )
 
 
 def open_carrier(station: Station) -> Carrier:

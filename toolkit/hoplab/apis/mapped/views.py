@@ -13,20 +13,22 @@ import numpy as np
 from hoplab.apis.mapped.mappings import Mapper, Mapping, Piece
 from hoplab.errors import CommError, UnsupportedError
 from hoplab.native.spans import element_type
+from hoplab.native.system import LINUX, wipe
 from hoplab.transports.arena import HUGE_FROM_BYTES
 from hoplab.transports.endpoint import Endpoint, Peer
 from hoplab.transports.station import Station
 
 PAGE_BYTES = mmap.PAGESIZE
 MOST_PIECES = 16384  # Each is a mapping of the kernel's, which allows a process 65,530.
-_MOVE_TO_FIXED, _MAP_FIXED = 3, 0x10  # Linux's MREMAP_MAYMOVE | MREMAP_FIXED, and MAP_FIXED.
+_MOVE_TO_FIXED, _MAP_FIXED = 3, 0x10  # Linux's MREMAP_MAYMOVE | MREMAP_FIXED, and everyone's MAP_FIXED.
 _PRESENT_BIT = 63  # Of a page's word in /proc/self/pagemap.
 _READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
 
 _LIBC = ctypes.CDLL(None)
 _LIBC.mmap.argtypes, _LIBC.mmap.restype = [ctypes.c_int64] * 6, ctypes.c_int64
-_LIBC.mremap.argtypes, _LIBC.mremap.restype = [ctypes.c_int64] * 5, ctypes.c_int64
 _LIBC.madvise.argtypes = [ctypes.c_int64] * 3
+if LINUX:
+    _LIBC.mremap.argtypes, _LIBC.mremap.restype = [ctypes.c_int64] * 5, ctypes.c_int64
 
 
 class Extent(NamedTuple):
@@ -57,7 +59,7 @@ def set_aside(station: Station, nbytes: int) -> int:
     if nbytes >= HUGE_FROM_BYTES:
         ctypes.memset(address, 0, nbytes)
     else:
-        _LIBC.madvise(address, whole_pages(nbytes), mmap.MADV_REMOVE)
+        wipe(address, whole_pages(nbytes))
     return address
 
 
@@ -104,11 +106,8 @@ class View:
     def share(self) -> None:
         ends = accumulate(extent.nbytes for extent in self.extents)
         for index, (extent, end) in enumerate(zip(self.extents, ends, strict=True)):
-            # With an old length of 0, Linux maps the same pages a second time.
             where = self.start + end - extent.nbytes
-            _require(
-                _LIBC.mremap(extent.address, 0, whole_pages(extent.nbytes), _MOVE_TO_FIXED, where), where
-            )
+            _require(_map_again(extent, where), where)
             self._pieces.at(index).update(end=end, home=extent.home, shift=extent.address - where)
         self.mapping.count = len(self.extents)
 
@@ -131,6 +130,13 @@ class View:
 
     def touched_homes(self) -> Iterator[int]:
         """The API's calls go through the windows, so only a raw load or store brings a view's page in."""
+        if not LINUX:
+            for home, _, _ in self.remote_pieces():
+                raise UnsupportedError(
+                    f"rank {self._itself.rank} maps rank {home}'s memory, and only Linux can tell whether a "
+                    "recording misses loads or stores there. Record an API that passes messages."
+                )
+            return
         with Path("/proc/self/pagemap").open("rb", buffering=0) as pages:
             for home, address, nbytes in self.remote_pieces():
                 pages.seek(address // PAGE_BYTES * 8)
@@ -163,6 +169,15 @@ def refusing_raw_access(station: Station) -> Iterator[None]:
             f"rank {station.endpoint.rank} used rank {homes[0]}'s memory with raw loads or stores, "
             "which cannot be recorded. Use the API's put, get and flag calls."
         )
+
+
+def _map_again(extent: Extent, where: int) -> int:
+    nbytes = whole_pages(extent.nbytes)
+    if LINUX:  # With an old length of 0, it maps the same pages a second time.
+        return _LIBC.mremap(extent.address, 0, nbytes, _MOVE_TO_FIXED, where)
+    segment = Station.of(extent.home.endpoint).shm.segments[extent.home.rank]
+    offset = extent.address - segment.address
+    return _LIBC.mmap(where, nbytes, _READ_WRITE, mmap.MAP_SHARED | _MAP_FIXED, segment.descriptor, offset)
 
 
 def _require(mapped_at: int, wanted: int) -> None:

@@ -2,7 +2,6 @@
 
 import ctypes
 import itertools
-import os
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -18,6 +17,7 @@ from hoplab.apis.pcor.standstill import Lookout
 from hoplab.apis.pcor.warden import Outcome, Warden
 from hoplab.apis.pcor_types import Domain
 from hoplab.errors import CommError, StoppedError, UsageError
+from hoplab.native import system
 from hoplab.native.upcalls import checked
 from hoplab.transports.endpoint import MAX_PEERS
 from hoplab.transports.station import Station
@@ -74,9 +74,9 @@ class Runtime:
     @contextmanager
     def program(self, guest: bool = False) -> Iterator[None]:
         """The block is this engine's main thread. A `guest` was spawned, and nobody waits for its block."""
-        main, before = self._main, os.sched_getaffinity(0)
+        main, before = self._main, system.cpus()
         self._station.for_this_call[Runtime], self.active = self, True
-        os.sched_setaffinity(0, self._cpus)  # Threads inherit it.
+        system.pin(self._cpus)  # Threads inherit it.
         self._hub.cores = 1 if main.endpoint.crowded else len(self._cpus)
         turns.appoint(self._hub, self._warden_port)
         warden = self._begin(self._serve, "warden")
@@ -94,7 +94,7 @@ class Runtime:
             raise
         finally:
             self.active = False
-            os.sched_setaffinity(0, before)
+            system.pin(before)
         turns.appoint(self._hub, Port(0))
         self._raise_fault()
 

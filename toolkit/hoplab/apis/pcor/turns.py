@@ -7,7 +7,7 @@ warden steps in when nobody has polled for a tick, as when the running threads c
 
 from hoplab.apis.pcor.records import Hub, Link, Port
 from hoplab.apis.queues import pop, push
-from hoplab.native import libc
+from hoplab.native import futex, libc
 from hoplab.native.jit import inner, routine
 from hoplab.native.memory import compare_and_swap, fence, fetch_add, pause
 from hoplab.native.structs import field_address
@@ -22,7 +22,6 @@ LOCK_SPINS = 100  # A few microseconds, in which a holder on another core is don
 BURST_PACKETS = 256  # A ring's worth. Then the threads that they were for get their turn.
 TICK_NS = 1_000_000  # Costs a computing thread under 1%, and is less than a time slice.
 LONGEST_SLEEP_NS = 1_000_000_000  # Stop wakes sleepers itself. This is for a warden that cannot.
-_WAKE = 1
 
 
 @routine
@@ -34,7 +33,7 @@ def _contend(hub: Hub) -> None:
             spins -= 1
             pause()
         elif hub.lock == AWAITED or compare_and_swap(lock, HELD, AWAITED):
-            libc.futex_wait(lock, AWAITED, LONGEST_SLEEP_NS)
+            futex.wait(lock, AWAITED, LONGEST_SLEEP_NS)
             claim = AWAITED  # Others may still sleep.
     fetch_add(field_address(hub, "wanting"), -1)
 
@@ -49,7 +48,7 @@ def enter(hub: Hub) -> None:
 def _unlock(hub: Hub) -> None:
     if not compare_and_swap(field_address(hub, "lock"), HELD, FREE):
         hub.lock = FREE
-        libc.syscall(libc._FUTEX, field_address(hub, "lock"), _WAKE, 1, 0)
+        futex.wake(field_address(hub, "lock"), 1)
 
 
 @routine
@@ -64,7 +63,7 @@ def _leave_waking(hub: Hub) -> None:
         if napping:
             progress.wake(port.endpoint.peers.at(port.rank))
         elif asleep:
-            libc.futex_wake(field_address(port, "asleep"))
+            futex.wake(field_address(port, "asleep"), futex.ALL)
         if not more:
             return
         enter(hub)
@@ -154,7 +153,7 @@ def _sleep(port: Port) -> None:
     _resign(port)
     port.asleep = 1
     leave(port.hub)
-    libc.futex_wait(field_address(port, "asleep"), 1, _within_deadline(port, LONGEST_SLEEP_NS))
+    futex.wait(field_address(port, "asleep"), 1, _within_deadline(port, LONGEST_SLEEP_NS))
     enter(port.hub)
     port.asleep = 0
 
@@ -168,7 +167,7 @@ def _keep_watch(warden: Port) -> None:
     while warden.asleep and (hub.polls != seen or hub.napper) and endpoint.aborted < endpoint.epoch:
         seen, hub.resting = hub.polls, hub.napper != 0
         fence()
-        libc.futex_wait(field_address(warden, "asleep"), 1, LONGEST_NAP_NS if hub.napper else TICK_NS)
+        futex.wait(field_address(warden, "asleep"), 1, LONGEST_NAP_NS if hub.napper else TICK_NS)
     enter(hub)
     warden.asleep = hub.resting = 0
     if not hub.poller:
@@ -191,7 +190,7 @@ def _nap(port: Port, turn: int) -> int:
     if endpoint.sockets:
         call(endpoint.nap, endpoint.sockets, nap_ns)
     else:
-        libc.futex_wait(field_address(endpoint.doorbell, "asleep"), 1, nap_ns)
+        futex.wait(field_address(endpoint.doorbell, "asleep"), 1, nap_ns)
     enter(hub)
     hub.napper = 0
     return turn + 1

@@ -1,7 +1,6 @@
 """An engine's line to its companion. It stays open between calls, since starting MPI takes seconds."""
 
 import contextlib
-import os
 import socket
 import time
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from hoplab.errors import ClusterError, UnsupportedError
 from hoplab.kernels.companions import launch
 from hoplab.kernels.team import Team
 from hoplab.kernels.workloads.base import Loop
+from hoplab.native import system
 
 START_SECONDS = 120
 POLL_SECONDS = 0.05  # How soon a waiting engine notices Stop.
@@ -38,7 +38,7 @@ class Companion:
                 kept.hang_up()
             companion = cls(team)
             companion._start()
-        companion.ask("begin", os.sched_getaffinity(0))
+        companion.ask("begin", system.cpus())
         return companion
 
     def serves(self, team: Team) -> bool:

@@ -11,6 +11,7 @@ import threading
 from pathlib import Path
 
 from hoplab.errors import UnsupportedError
+from hoplab.native import system
 from hoplab.native.cache import SOURCE_ROOT
 from hoplab.native.isolation import can_isolate, isolated
 
@@ -64,8 +65,8 @@ class Launcher:
             paths = filter(None, [str(SOURCE_ROOT), environment.get("PYTHONPATH")])
             environment["PYTHONPATH"] = os.pathsep.join(paths)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        pinned = os.sched_getaffinity(0)
-        os.sched_setaffinity(0, cpus)  # An MPI that finds its ranks on one core sets itself up to yield.
+        pinned = system.cpus()
+        system.pin(cpus)  # An MPI that finds its ranks on one core sets itself up to yield.
         try:
             self._process = subprocess.Popen(
                 words,
@@ -75,7 +76,7 @@ class Launcher:
                 stderr=self._log,
             )
         finally:
-            os.sched_setaffinity(0, pinned)
+            system.pin(pinned)
         threading.Thread(target=self._process.wait, daemon=True).start()
 
     def failure(self) -> str:

@@ -15,6 +15,7 @@ from hoplab.apis.mpi4py import Link
 from hoplab.errors import HoplabError
 from hoplab.kernels.cases import Case
 from hoplab.kernels.workloads.base import Loop, Workload, workload_of
+from hoplab.native import system
 from hoplab.native.isolation import mpi_files
 
 
@@ -25,9 +26,9 @@ class Requests:
         self._link = link
         self._cases: list[tuple[Workload, dict[str, Loop]]] = []
 
-    def begin(self, cpus: set[int]) -> None:
+    def begin(self, cpus: list[int]) -> None:
         self.forget()
-        os.sched_setaffinity(0, cpus)
+        system.pin(cpus)
 
     def prepare(self, case: Case) -> tuple[int, str | None, tuple[float, float], list[str]]:
         """The case's number, its algorithm, its traffic, and the names of its parts."""
@@ -56,7 +57,7 @@ class Requests:
 def _end_with(line: Connection) -> None:
     """MPI's waits cannot be interrupted, so a thread watches for the engine to hang up."""
     watch = select.poll()
-    watch.register(line, select.POLLRDHUP)
+    watch.register(line, select.POLLHUP)
     watch.poll()
     os._exit(0)
 
@@ -79,7 +80,8 @@ def serve(ranks: int, folder: str) -> None:
     line = Connection(caller.detach())
     threading.Thread(target=_end_with, args=(line,), daemon=True).start()
     # A batch process does not take the core on waking, so the engine is asleep before a batch starts.
-    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    if system.LINUX:
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     while True:
         name, *arguments = line.recv()
         try:
