@@ -29,14 +29,17 @@ __all__ = [
     "Island",
     "KernelError",
     "Lab",
+    "Lake",
     "Placement",
     "Results",
     "Run",
     "ScheduleError",
     "Simulation",
+    "SolverError",
     "StoppedError",
     "StoreError",
     "Study",
+    "UnstableError",
     "UnsupportedError",
     "UsageError",
     "algorithm",
@@ -44,6 +47,7 @@ __all__ = [
     "compare",
     "compare_apis",
     "embed",
+    "estuary",
     "explore",
     "fit",
     "kernel",
@@ -54,6 +58,7 @@ __all__ = [
     "report",
     "run",
     "simulate",
+    "solve",
     "synthesize",
     "tune",
     "workbench",
@@ -67,17 +72,21 @@ _HOMES = {
     "FileWarning": "hoplab.formats.text",
     "Island": "hoplab.cluster.islands",
     "Lab": "hoplab.lab",
+    "Lake": "hoplab.apps.estuary.lake",
     "Placement": "hoplab.topology.placement",
     "Results": "hoplab.study.results",
     "Run": "hoplab.study.run",
     "Simulation": "hoplab.predict.simulation",
+    "SolverError": "hoplab.apps.estuary.faults",
     "StoreError": "hoplab.study.store",
     "Study": "hoplab.study.study",
+    "UnstableError": "hoplab.apps.estuary.faults",
     "algorithm": "hoplab.algorithms.own",
     "atlas": "hoplab.dashboard.atlas.panel",
     "compare": "hoplab.study.comparison",
     "compare_apis": "hoplab.dashboard.apis.panel",
     "embed": "hoplab.synthesis.embedding",
+    "estuary": "hoplab.dashboard.estuary.entry",
     "explore": "hoplab.dashboard.topology.panel",
     "fit": "hoplab.study.fitting",
     "kernel": "hoplab.kernels.user",
@@ -88,6 +97,7 @@ _HOMES = {
     "report": "hoplab.dashboard.report",
     "run": "hoplab.lab",
     "simulate": "hoplab.predict.entry",
+    "solve": "hoplab.apps.estuary.systems",
     "synthesize": "hoplab.synthesis.synthesize",
     "tune": "hoplab.study.tuning",
     "workbench": "hoplab.dashboard.workbench",
@@ -96,9 +106,13 @@ _HOMES = {
 if TYPE_CHECKING:
     from hoplab.algorithms.own import algorithm
     from hoplab.apis.status import ANY_SOURCE, ANY_TAG
+    from hoplab.apps.estuary.faults import SolverError, UnstableError
+    from hoplab.apps.estuary.lake import Lake
+    from hoplab.apps.estuary.systems import solve
     from hoplab.cluster.islands import Island
     from hoplab.dashboard.apis.panel import compare_apis
     from hoplab.dashboard.atlas.panel import atlas
+    from hoplab.dashboard.estuary.entry import estuary
     from hoplab.dashboard.report import report
     from hoplab.dashboard.topology.panel import explore
     from hoplab.dashboard.workbench import workbench
