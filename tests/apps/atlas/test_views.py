@@ -122,6 +122,20 @@ def test_views_that_were_left_are_cancelled_and_leave_no_trace(viewer, picture):
             assert difference(future.result(), picture.crop((x, 0, x + 500, 500))).max() < 24
 
 
+def test_the_browser_waits_for_a_view_from_code_and_then_gets_its_own(atlas, monkeypatch):
+    request, sight = atlas._viewer.request, View(0, 0, 350, 250, 2)
+
+    def pan_meanwhile(view):
+        future = request(view)
+        if view != sight:
+            atlas._look_at(sight)
+        return future
+
+    monkeypatch.setattr(atlas._viewer, "request", pan_meanwhile)
+    assert atlas.view(0, 0, 700, 500).image.size == (700, 500)
+    until(lambda: "1:2" in atlas._servers.value)
+
+
 def test_the_number_of_threads_is_real_and_stop_ends_them(atlas, lab):
     def threads():
         return [psutil.Process(pid).num_threads() for pid in lab._pool.pids[: lab.ranks]]

@@ -18,10 +18,16 @@ SCREEN_QUALITY = 88  # On its way to the browser: a fifteenth of the bytes, and 
 
 
 class Frame:
-    """Shows itself as a cell's value. `time_ms` runs from the request to the pixels in this process."""
+    """Shows itself as a cell's value.
 
-    def __init__(self, view: View, pixels: np.ndarray, labels: np.ndarray, time_ms: float) -> None:
-        self.view, self._pixels, self.time_ms = view, pixels, time_ms
+    `time_ms` runs from the order to the pixels in this process. `wait_ms` went before it, while the engines
+    or their threads started, or the Lab was busy.
+    """
+
+    def __init__(
+        self, view: View, pixels: np.ndarray, labels: np.ndarray, time_ms: float, wait_ms: float
+    ) -> None:
+        self.view, self._pixels, self.time_ms, self.wait_ms = view, pixels, time_ms, wait_ms
         self.labels = [Label(*numbers) for numbers in labels.tolist()]
 
     @cached_property

@@ -34,9 +34,7 @@ COPIES = 3  # Of an image in memory while it is cut up: as read, as RGB, and tur
 
 def open_map(source: str | os.PathLike[str] | None, on_progress: Progress = lambda _: None) -> Tiles:
     if source is None:
-        name = f"demo-{DEMO_SEED}-{DEMO_ROWS}x{DEMO_COLUMNS}"
-        make = partial(write_terrain, rows=DEMO_ROWS, columns=DEMO_COLUMNS, on_progress=on_progress)
-        return open_folder(_made_once(name, make))
+        return open_folder(demo_folder(DEMO_ROWS, DEMO_COLUMNS, on_progress))
     if not isinstance(source, str | os.PathLike) or source == "":
         raise UsageError(
             f"{source!r:.60} is not a path. Give a folder of tiles, an image's file, or nothing."
@@ -51,6 +49,11 @@ def open_map(source: str | os.PathLike[str] | None, on_progress: Progress = lamb
         return open_folder(path)
     digest = hashlib.sha256(repr((str(path), facts.st_mtime_ns, facts.st_size)).encode()).hexdigest()
     return open_folder(_made_once(f"image-{digest[:16]}", partial(_cut, path, on_progress)))
+
+
+def demo_folder(rows: int, columns: int, on_progress: Progress = lambda _: None) -> Path:
+    make = partial(write_terrain, rows=rows, columns=columns, on_progress=on_progress)
+    return _made_once(f"demo-{DEMO_SEED}-{rows}x{columns}", make)
 
 
 def write_terrain(folder: Path, rows: int, columns: int, on_progress: Progress = lambda _: None) -> None:

@@ -27,7 +27,8 @@ NAMED_TILES = 3  # In a warning; the frame's table has them all.
 @dataclass
 class _Request:
     order: Order
-    start: float = field(default_factory=time.perf_counter)
+    asked: float = field(default_factory=time.perf_counter)
+    sent: float = 0.0  # To threads that were ready for it.
     future: Future[Frame] = field(default_factory=Future)
 
 
@@ -114,6 +115,7 @@ class Viewer:
         """Once for each order and call: the composer would count a repeated order's pieces twice."""
         self._end_if_outdated()
         if self._listening and self._wanted:
+            self._wanted.sent = time.perf_counter()
             self._tell(self._wanted.order)
 
     def _end_if_outdated(self) -> None:
@@ -169,8 +171,8 @@ class Viewer:
                 return
             self._wanted, view = None, request.order.view
             pixels = self._canvas.pixels(view).copy() if news.pixels is None else news.pixels
-        time_ms = 1000 * (time.perf_counter() - request.start)
-        request.future.set_result(Frame(view, pixels, news.labels, time_ms))
+        time_ms, wait_ms = 1000 * (time.perf_counter() - request.sent), 1000 * (request.sent - request.asked)
+        request.future.set_result(Frame(view, pixels, news.labels, time_ms, wait_ms))
 
 
 def _checked(view: View) -> View:

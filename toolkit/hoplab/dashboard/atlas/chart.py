@@ -53,12 +53,13 @@ class MapChart:
             tools=["pan", wheel, "zoom_in", "zoom_out", "reset"],
             active_scroll=wheel,
             min_border=0,
+            tags=[self._arriving],  # No glyph draws it, and only what the plot refers to reaches the browser.
         )
         plot.axis.visible = plot.grid.visible = False
         for source in (self._backdrop, shown):
             plot.image_url(*columns, source=source, anchor="top_left")
         sight = ColumnDataSource()
-        sight.on_change("tags", lambda attr, old, new: on_sight(view_of(size, *new)))
+        sight.on_change("tags", lambda attr, old, new: on_sight(view_of(size, *new[1:])))
         watch = _script("watch.js", plot=plot, sight=sight)
         for model, names in (
             (plot, ("inner_width", "inner_height")),

@@ -9,18 +9,20 @@ from hoplab.plots.palette import COLOURS
 from hoplab.units import format_time
 
 BARS = 40  # Frames whose times are drawn.
+NOTICED_MS = 1  # Threads that are running take an order at once.
 BAD_COLOUR = "#808080"
 
 
-def frame_times(times_ms: Sequence[float], left: int) -> str:
+def frame_times(times_ms: Sequence[float], wait_ms: float, left: int) -> str:
     longest = max(times_ms)
+    wait = f" <small>+ {format_time(1000 * wait_ms)} to start</small>" if wait_ms >= NOTICED_MS else ""
     bars = "".join(
         f'<rect x="{at}" y="{1 - time / longest:.3f}" width="0.8" height="1">'
         f"<title>{format_time(1000 * time)}</title></rect>"
         for at, time in enumerate(times_ms)
     )
     return (
-        f'<h6>Frame time</h6><b class="hl-frame-time">{format_time(1000 * times_ms[-1])}</b>'
+        f'<h6>Frame time</h6><b class="hl-frame-time">{format_time(1000 * times_ms[-1])}</b>{wait}'
         f'<svg class="hl-times" viewBox="0 0 {BARS} 1" preserveAspectRatio="none">{bars}</svg>'
         f"<p>Tallest bar {format_time(1000 * longest)} · {left} view{'s' * (left != 1)} cancelled</p>"
     )
@@ -46,9 +48,9 @@ def servers(frame: Frame, ranks: int) -> str:
         for rank in range(ranks)
     )
     return (
-        f"<h6>Tiles, at scale 1:{frame.view.shrink}</h6>"
+        f"<h6>Tiles at 1:{frame.view.shrink}; faint if cached</h6>"
         f'<svg class="hl-servers" viewBox="0 0 {frame.view.width} {frame.view.height}">{paths}</svg>'
-        f"<table><tr><th></th><th>decoded</th><th>cached (faint)</th></tr>{rows}</table>"
+        f"<table><tr><th></th><th>decoded</th><th>cached</th></tr>{rows}</table>"
     )
 
 

@@ -1,6 +1,7 @@
 """`hl.atlas()`: a huge map to pan and zoom, and what each view costs."""
 
 import os
+import threading
 import warnings
 from collections import deque
 from concurrent.futures import Future
@@ -49,6 +50,9 @@ class Atlas:
 
     def __init__(self, tiles: Tiles, name: str, lab: Lab) -> None:
         self._viewer = Viewer(tiles, lab, on_progress=self._show_progress)
+        self._lock = threading.RLock()  # Cells and the browser's messages may run on different threads.
+        self._calls = 0  # Of `view`, under way. The browser waits for them, and so cannot cancel them.
+        self._postponed = False
         self._sight: View | None = None
         self._coming: Future[Frame] | None = None
         self._times_ms: deque[float] = deque(maxlen=gauges.BARS)
@@ -63,7 +67,7 @@ class Atlas:
         self._chips = Chips("Threads", self._choose_threads, style="hl-segments")
         self._cache_chips = Chips("Cache", self._choose_cache, style="hl-segments")
         self._gauges, self._servers, self._note = HTML(), HTML(), HTML()
-        threads = VBox([HTML("<h6>Decoding threads on each engine</h6>"), self._chips])
+        threads = VBox([HTML("<h6>Threads on each engine</h6>"), self._chips])
         cache = VBox([HTML("<h6>Cache and prefetch</h6>"), self._cache_chips])
         side = VBox([threads, cache, self._gauges, self._servers]).add_class("hl-side")
         head = HBox([title, self._progress]).add_class("hl-head")
@@ -101,19 +105,26 @@ class Atlas:
 
         `shrink` is a power of two. What lies beyond the map is black.
         """
+        with self._lock:
+            self._calls += 1
+            self._postponed |= bool(self._coming and not self._coming.done())
         try:
             frame = self._viewer.request(View(x, y, width, height, shrink)).result()
         except KeyboardInterrupt:
             self.stop()
             raise
+        finally:
+            with self._lock:
+                self._calls -= 1
+                if self._postponed:
+                    self._look_at(self._sight)
         if complaint := self._viewer.complaint(frame):
             warnings.warn(complaint, FileWarning, stacklevel=2)
-        if self._coming and self._coming.done() and self._coming.exception():
-            self._look_at(self._sight)  # This view took the place of the panel's.
         return frame
 
     def stop(self) -> None:
         """Give up the view that is under way, and end the threads. The next view starts them again."""
+        self._postponed = False
         self._viewer.stop()
 
     def _summary(self) -> str:
@@ -131,17 +142,24 @@ class Atlas:
 
     def _choose_threads(self, threads: int) -> None:
         self.threads = threads
+        self._look_at(self._sight)
 
     def _choose_cache(self, cache: bool) -> None:
         self.cache = cache
+        self._look_at(self._sight)
 
     def _look_at(self, sight: View | None) -> None:
-        if sight is None or (sight == self._sight and self._coming and not self._coming.done()):
-            return
-        self._sight, self._coming = sight, self._viewer.request(sight)
-        if not self._times_ms and not self._progress.value:
-            self._show_progress("Waiting for the engines")
-        self._coming.add_done_callback(self._show)
+        with self._lock:
+            self._postponed = self._calls > 0
+            if sight is None or (sight == self._sight and self._coming and not self._coming.done()):
+                return
+            self._sight = sight
+            if self._postponed:
+                return
+            if not self._times_ms and not self._progress.value:
+                self._show_progress("Waiting for the engines")
+            self._coming = self._viewer.request(sight)
+            self._coming.add_done_callback(self._show)
 
     def _show(self, coming: Future[Frame]) -> None:
         if isinstance(error := coming.exception(), StoppedError):
@@ -155,7 +173,7 @@ class Atlas:
         url = data_url(frame)
         self._chart.show(frame, url)
         self._times_ms.append(frame.time_ms)
-        self._gauges.value = gauges.frame_times(self._times_ms, self._cancelled)
+        self._gauges.value = gauges.frame_times(self._times_ms, frame.wait_ms, self._cancelled)
         self._servers.value = gauges.servers(frame, self._viewer.ranks)
         self._complaint = self._viewer.complaint(frame) or self._complaint
         self._note.value = self._complaint and f'<div class="hl-note">{escape(self._complaint)}</div>'

@@ -17,7 +17,8 @@ export default ({ plot, sight }) => {
         x.setv({ start: middle - (scale * width) / 2, end: middle + (scale * width) / 2 });
         y.setv({ start: centre + (scale * height) / 2, end: centre - (scale * height) / 2 });
       }
-      sight.tags = [x.start, y.end, x.end, y.start, scale / devicePixelRatio];
+      // With the time, since a reloaded page must ask again for the same sight.
+      sight.tags = [Date.now(), x.start, y.end, x.end, y.start, scale / devicePixelRatio];
     }
     waiting.delete(plot);
   }, PAUSE_MS);
