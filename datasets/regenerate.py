@@ -13,7 +13,7 @@ INTRODUCTION = """# Reference results
 
 `python datasets/regenerate.py` writes this folder from the studies in `../studies`. Each file holds its
 table, raw samples, study, machine and versions. `hl.load` opens one, and so does the workbench's tab
-*Runs and files*. `preview.svg` is `apis.db` as a picture.
+*Past runs*. `preview.svg` is `apis.db` as a picture.
 
 | file | points | origin | date | the command that makes it alone |
 |---|---|---|---|---|

@@ -24,7 +24,7 @@ SETTINGS = {
 FIGURES = """const figures = (element) => [...(globalThis.Bokeh?.index ?? [])]
   .filter((view) => element.contains(view.el) && !view.el.closest(".hl-pending") && view.el.checkVisibility())
   .sort((one, other) => one.el.getBoundingClientRect().top - other.el.getBoundingClientRect().top)
-  .flatMap((view) => view.child_views ?? [view]);"""
+  .flatMap((view) => (view.model.type == "Figure" ? [view] : view.child_views));"""
 # The first figure's labels, and how many points each has.
 READ_PLOT = (
     "element => {"

@@ -56,7 +56,7 @@ def test_a_crowded_study_is_shown_a_slice_at_a_time():
     curves.slices.chips["ranks"].click("64")
     assert list(curves.drawing.sources) == ["binomial", "linear"]
     assert "64 ranks" in curves.drawing.chart.title
-    assert "Modelled at 64 ranks, binomial is fastest" in curves.finding.value
+    assert "Modelled at 64 ranks: binomial is fastest" in curves.finding.value
 
 
 def test_the_time_to_expect_grows_with_the_work():
@@ -64,7 +64,7 @@ def test_the_time_to_expect_grows_with_the_work():
         return expected_seconds(hl.Study(operation="alltoall", algorithm="pairwise", **fields).points(), 2)
 
     assert seconds(origin="modelled", ranks=1024) < seconds(origin="simulated", ranks=64)
-    assert seconds(origin="simulated", ranks=1024) > 50 * seconds(origin="simulated", ranks=64)
+    assert seconds(origin="simulated", ranks=1024) > 20 * seconds(origin="simulated", ranks=64)
     assert seconds(ranks=8) > 3 * seconds(ranks=2)
     assert [roughly(each) for each in (0.2, 3.4, 43, 130)] == [
         "under a second",

@@ -30,7 +30,7 @@ def rows(ranks=4, spread=0.0, origin="simulated", **times_us):
     [
         (
             rows(a=[1, 1, 4, 4], b=[2, 2, 2, 2]),
-            "Simulated at 4 ranks, a is fastest up to 2 KiB, and b from 4 KiB; "
+            "Simulated at 4 ranks: a is fastest up to 2 KiB, and b from 4 KiB; "
             "the slowest takes up to 2.0× as long.",
         ),
         (
@@ -40,24 +40,24 @@ def rows(ranks=4, spread=0.0, origin="simulated", **times_us):
         (rows(spread=1, a=[10, 11], b=[20, 10]), "a is fastest or tied at every size"),
         (
             rows(spread=1, origin="measured", a=[10, 11], b=[11, 10]),
-            "Measured at 4 ranks, there is no detectable",
+            "Measured at 4 ranks: there is no detectable",
         ),
         (rows(a=[1, 3, 1, 3, 1], b=[2] * 5), "the lead keeps changing, and a is fastest at 3 of 5 sizes"),
         (
             rows(4, a=[1], b=[2]) + rows(8, a=[3], b=[2]),
-            "at 1 KiB, a is fastest at 4 ranks, and b at 8 ranks",
+            "at 1 KiB: a is fastest at 4 ranks: and b at 8 ranks",
         ),
         (
             rows(4, a=[1, 1], b=[2, 2]) + rows(8, a=[1, 1], b=[2, 2]),
-            "Simulated, a is fastest at every size and rank",
+            "Simulated: a is fastest at every size and rank",
         ),
         (
             rows(4, a=[1, 1], b=[2, 2]) + rows(8, a=[3, 3], b=[2, 2]),
-            "at 8 ranks, b is fastest at every size;",
+            "at 8 ranks: b is fastest at every size;",
         ),
         (
             [row | {"mood": row["algorithm"]} for row in rows(a=[1], b=[2])],
-            "at 4 ranks and 1 KiB, a is fastest; the slowest takes 2.0× as long (uncertain",
+            "at 4 ranks and 1 KiB: a is fastest; the slowest takes 2.0× as long (uncertain",
         ),
     ],
 )

@@ -28,9 +28,11 @@ def presets() -> list[Preset]:
         ),
         Preset(
             "What do APIs cost?",
-            "Measures ping-pong through every API, and counts its copies and messages.",
+            "Measures ping-pong through every API that a plain Lab has, and counts its copies and messages.",
             "APIs",
-            Choice(api=tuple(APIS)).settled(),
+            Choice(
+                api=tuple(name for name in APIS if name != "mpi")
+            ).settled(),  # That needs a Lab under mpiexec.
         ),
         Preset(
             "Best allreduce here?",

@@ -25,9 +25,10 @@ class RunBar:
         self.status = HTML().add_class("hl-status")
         self.root = HBox([self.run_button, self.stop_button, self.status]).add_class("hl-runbar")
 
-    def show_ready(self, points: Sequence[Point], engines_up: int) -> None:
+    def show_ready(self, points: Sequence[Point], engines_up: int, on_show: Iterable[str]) -> None:
         cold = any(point["api"] and point["ranks"] > engines_up for point in points)
-        text = "Ready." + " Starting the engines and compiling take extra time, once." * cold
+        text = f"Showing {names}." if (names := ", ".join(on_show)) else "Ready."
+        text += " Starting the engines and compiling take extra time, once." * cold
         self._show(text, f"{_points(len(points))}, {roughly(expected_seconds(points, usable_cores()))}")
 
     def show_error(self, error: BaseException) -> None:

@@ -135,7 +135,7 @@ class Workbench:
 
     def _show_ready(self) -> None:
         try:
-            self._bar.show_ready(self.study.points(), self._session.lab._pool.ranks)
+            self._bar.show_ready(self.study.points(), self._session.lab._pool.ranks, self._session.overlays)
         except HoplabError as error:
             self._bar.show_error(error)
 

@@ -1,7 +1,9 @@
 """Which rival is fastest at each size and number of ranks, and by how much."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from hoplab.plots.chart import Row, describe, rivals
 
@@ -42,6 +44,23 @@ class Contest:
     def heats(self) -> list[Heat]:
         return [heat for line in self.lines for heat in line]
 
+    def reigns(self, heats: Sequence[Heat]) -> Iterator[tuple[list[str], Sequence[Heat]]]:
+        """The fewest stretches in each of which somebody leads throughout, and who: the most often first."""
+        start, leaders = 0, self._ranked(heats[0])
+        for index, heat in enumerate(heats):
+            if not (lasting := [name for name in leaders if name in heat.leaders]):
+                yield leaders, heats[start:index]
+                start, lasting = index, self._ranked(heat)
+            leaders = lasting
+        yield leaders, heats[start:]
+
+    def _ranked(self, heat: Heat) -> list[str]:
+        return sorted(heat.leaders, key=lambda name: -self._leads[name])
+
+    @cached_property
+    def _leads(self) -> Counter[str]:
+        return Counter(name for heat in self.heats for name in heat.leaders)
+
     def shared(self, column: str) -> str:
         """What all the rivals have in a column; empty if they differ."""
         names = {describe(row, column) for heat in self.heats for row in heat.rows.values()}
@@ -54,17 +73,6 @@ def contests(rows: Sequence[Row]) -> list[Contest]:
         if row.get("status") in (None, "ok") and row.get("time_us") and row.get("size_bytes") is not None:
             arenas.setdefault(tuple(map(row.get, ARENA)), []).append(row)
     return [contest for contest in map(_contest, arenas.values()) if contest.lines]
-
-
-def reigns(heats: Sequence[Heat]) -> Iterator[tuple[list[str], Sequence[Heat]]]:
-    """The fewest stretches in each of which somebody leads throughout, and who does."""
-    start, leaders = 0, list(heats[0].leaders)
-    for index, heat in enumerate(heats):
-        if not (lasting := [name for name in leaders if name in heat.leaders]):
-            yield leaders, heats[start:index]
-            start, lasting = index, list(heat.leaders)
-        leaders = lasting
-    yield leaders, heats[start:]
 
 
 def _contest(rows: list[Row]) -> Contest:

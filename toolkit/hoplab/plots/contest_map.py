@@ -1,6 +1,5 @@
 """The winner map: who is fastest at each size and number of ranks."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import groupby
 from math import ceil
@@ -12,7 +11,7 @@ from bokeh.models import ColumnDataSource, FixedTicker, HoverTool
 from bokeh.models.annotations.legends import LegendItem
 
 from hoplab.plots.chart import NOTE_CHARACTERS, OVERLAY, OVERSUBSCRIBED, Row, describe
-from hoplab.plots.contest import Contest, Heat, reigns
+from hoplab.plots.contest import Contest, Heat
 from hoplab.plots.drawing import TOOLTIP, no_tex
 from hoplab.plots.finding import finding
 from hoplab.plots.likeness import Likeness
@@ -23,7 +22,7 @@ from hoplab.units import format_time
 ROW_PIXELS, FRAME_PIXELS = 38, 130
 MOST_TICKS = 10
 CHARACTERS_ACROSS = 72  # Of the whole map, at 1,280 pixels.
-WHITE_IN_WIN, WHITE_IN_TIE = 0.2, 0.62
+WHITE_IN_WIN, WHITE_IN_TIE = 0.28, 0.68
 INK = "#16191d"  # The cells are opaque and light, whatever the theme.
 TIES = "A pale cell is a tie: equal times, or intervals that overlap. Hover to see with whom."
 
@@ -55,7 +54,10 @@ class ContestMap:
         )
         self._draw_cells()
         self._draw_names()
-        self.title = " · ".join(filter(None, map(contest.shared, ("operation", "origin", "topology"))))
+        wiring = contest.shared("topology")
+        self.title = " · ".join(
+            filter(None, (*map(contest.shared, ("operation", "origin")), wiring * (wiring != "full")))
+        )
         self.notes = _notes(contest)
         title, notes = add_titles(root)
         title.text, notes.text = no_tex(self.title), no_tex("\n".join(self.notes))
@@ -78,24 +80,26 @@ class ContestMap:
 
     def _winners(self, contest: Contest) -> Iterator[tuple[Cell, tuple[str, Heat]]]:
         """A tie goes to whoever leads around it and most often, so that regions stay whole."""
-        leads = Counter(name for heat in contest.heats for name in heat.leaders)
         for row, line in enumerate(contest.lines):
-            for names, span in reigns(line):
+            for names, span in contest.reigns(line):
                 for heat in span:
-                    yield (self._columns[heat.size_bytes], row), (max(names, key=leads.__getitem__), heat)
+                    yield (self._columns[heat.size_bytes], row), (names[0], heat)
 
     def _draw_cells(self) -> None:
-        gap = 0.03 * (len(self._columns) <= 64)
+        def gap(x: int, y: int, beside: int) -> float:
+            """Only between regions: within one it would cut through the name."""
+            other = self.cells.get((beside, y))
+            return 0 if other and other[0] == self.cells[x, y][0] else 0.002 * min(len(self._columns), 64)
+
         cells = [
-            {"left": x - 0.5 + gap, "right": x + 0.5 - gap, "bottom": y - 0.47, "top": y + 0.47}
+            {"left": x - 0.5 + gap(x, y, x - 1), "right": x + 0.5 - gap(x, y, x + 1)}
+            | {"bottom": y - 0.46, "top": y + 0.46}
             | {"colour": _paler(self._looks[name].colour, WHITE_IN_TIE if heat.leaders[1:] else WHITE_IN_WIN)}
             | _tooltip(name, heat)
             for (x, y), (name, heat) in self.cells.items()
         ]
         source = ColumnDataSource({column: [cell[column] for cell in cells] for column in cells[0]})
-        quads = self.root.quad(
-            "left", "right", "top", "bottom", source=source, color="colour", line_color=None
-        )
+        quads = self.root.quad("left", "right", "top", "bottom", source=source, color="colour")
         self.root.add_tools(HoverTool(renderers=[quads], tooltips=TOOLTIP, point_policy="follow_mouse"))
 
     def _draw_names(self) -> None:

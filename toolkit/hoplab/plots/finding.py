@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from hoplab.plots.chart import describe
-from hoplab.plots.contest import Contest, Heat, reigns
+from hoplab.plots.contest import Contest, Heat
 
 MOST_REIGNS = MOST_NAMES = 3  # More do not read as a sentence.
 
@@ -15,7 +15,7 @@ def finding(contest: Contest) -> str:
     one_size = len({heat.size_bytes for heat in heats}) == 1
     if one_size and len(heats) > 1:
         along, unit, at = "ranks", "rank count", describe(heats[0].best, "size_bytes")
-    elif len(lines) > 1 and len(list(reigns(heats))) == 1:
+    elif len(lines) > 1 and len(list(contest.reigns(heats))) == 1:
         along, unit, at = "size_bytes", "size and rank count", ""
     else:
         heats = list(lines[-1])
@@ -25,19 +25,21 @@ def finding(contest: Contest) -> str:
     opening = (contest.shared("origin").capitalize() or "Here") + f" at {at}" * bool(at)
     doubt = "" if all(heat.one_mood for heat in heats) else " (uncertain: the machine's mood differed)"
     if not (slowest := max((ratio for heat in heats for ratio in heat.behind), default=0)):
-        return f"{opening}, there is no detectable difference{doubt}."
+        return f"{opening}: there is no detectable difference{doubt}."
     factor = f"{slowest:,.0f}" if slowest >= 10 else f"{slowest:.{2 if slowest < 1.1 else 1}f}"
     spread = f"the slowest takes {'up to ' * (len(heats) > 1)}{factor}× as long"
-    return f"{opening}, {_winners(heats, along, unit)}; {spread}{doubt}."
+    return f"{opening}: {_winners(contest, heats, along, unit)}; {spread}{doubt}."
 
 
-def _winners(heats: Sequence[Heat], along: str, unit: str) -> str:
-    found = list(reigns(heats))
+def _winners(contest: Contest, heats: Sequence[Heat], along: str, unit: str) -> str:
+    found = list(contest.reigns(heats))
     if len(found) > MOST_REIGNS:
         ((name, count),) = Counter(name for heat in heats for name in heat.leaders).most_common(1)
         tied = any(name in heat.leaders and len(heat.leaders) > 1 for heat in heats)
         return f"the lead keeps changing, and {_are_fastest([name], tied)} at {count} of {len(heats)} {unit}s"
     tied = any(len(heat.leaders) > len(names) for names, span in found for heat in span)
+    if tied:  # The list of those who tie would be incomplete anyway.
+        found = [(names[:1], span) for names, span in found]
     if len(found) == 1:
         return _are_fastest(found[0][0], tied) + f" at every {unit}" * (len(heats) > 1)
     parts = []

@@ -56,6 +56,7 @@ def _frame(axes: "Axes", root: Any) -> None:
         axis, span = getattr(root, f"{name}axis")[0], getattr(root, f"{name}_range")
         if isinstance(getattr(root, f"{name}_scale"), LogScale):
             axes.set(**{f"{name}scale": "log"})
+            drawn.set_major_formatter("{x:g}")
         if isinstance(axis.ticker, FixedTicker):
             ticks = axis.ticker.ticks
             drawn.set_ticks(ticks, [axis.major_label_overrides.get(tick, tick) for tick in ticks])
@@ -71,6 +72,7 @@ def _frame(axes: "Axes", root: Any) -> None:
 
 def _draw_glyph(axes: "Axes", glyph: Any, data: dict[str, Any]) -> None:
     from matplotlib.collections import LineCollection, PolyCollection
+    from matplotlib.markers import MarkerStyle
 
     from hoplab.plots.picture import MARKERS
 
@@ -100,13 +102,16 @@ def _draw_glyph(axes: "Axes", glyph: Any, data: dict[str, Any]) -> None:
             PolyCollection(boxes, fc=colours("fill"), ec=colours("line"), lw=0.5, zorder=zorder)
         )
     elif kind == "Scatter":
-        x, y, sizes, markers = (np.array(get(name)) for name in ("x", "y", "size", "marker"))
-        for marker in set(markers):
-            alike = markers == marker
-            style = {"fc": colours("fill")[alike], "ec": colours("line")[alike], "zorder": zorder}
-            axes.scatter(
-                x[alike], y[alike], (POINTS_A_PIXEL * sizes[alike]) ** 2, marker=MARKERS[marker], **style
-            )
+        x, y, sizes, markers, angles = (np.array(get(name)) for name in ("x", "y", "size", "marker", "angle"))
+        angles, faces, edges = angles.round(1), colours("fill"), colours("line")
+        for marker, angle in set(zip(markers, angles, strict=True)):
+            alike = (markers == marker) & (angles == angle)
+            style = {
+                "fc": faces[alike],
+                "ec": edges[alike],
+                "marker": MarkerStyle(MARKERS[marker]).rotated(rad=angle),
+            }
+            axes.scatter(x[alike], y[alike], (POINTS_A_PIXEL * sizes[alike]) ** 2, zorder=zorder, **style)
     elif kind == "Text":
         for x, y, text, colour in zip(get("x"), get("y"), get("text"), colours("text"), strict=True):
             axes.text(x, y, text, color=colour, ha="center", va="center", fontsize=8, zorder=zorder)

@@ -1,9 +1,10 @@
 """How a series looks: its colour and marker say what it is, its stroke says where its numbers came from."""
 
 import threading
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, islice
 
 # Okabe and Ito's colour-blind-safe set, without the yellow that fades on white, and with grey for the black.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8A8F98")
@@ -49,11 +50,12 @@ class Palette:
         return [Look(COLOURS[slot % len(COLOURS)], MARKERS[slot % len(MARKERS)]) for slot in slots]
 
     def _free_slot(self, neighbours: Sequence[Hashable]) -> int:
+        """The first of those whose colour, and then marker, is rarest among the neighbours."""
         taken = set(self._slots.values())
-        crowded = {self._slots[other] % len(COLOURS) for other in neighbours if other in self._slots}
-        if len(crowded) == len(COLOURS):
-            crowded = set()
-        return next(slot for slot in count() if slot not in taken and slot % len(COLOURS) not in crowded)
+        near = [self._slots[other] for other in neighbours if other in self._slots]
+        colours, markers = (Counter(slot % len(kinds) for slot in near) for kinds in (COLOURS, MARKERS))
+        free = islice((slot for slot in count() if slot not in taken), len(COLOURS) * len(MARKERS))
+        return min(free, key=lambda slot: (colours[slot % len(COLOURS)], markers[slot % len(MARKERS)]))
 
 
 PALETTE = Palette()  # One for the process, so that all of a notebook's plots agree.

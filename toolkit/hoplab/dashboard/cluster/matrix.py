@@ -1,4 +1,4 @@
-"""Every pair of ranks as a grid: darker is slower."""
+"""Every pair of ranks as a grid: more colour is slower."""
 
 from collections.abc import Callable
 from html import escape
@@ -26,7 +26,7 @@ def matrices(table: pd.DataFrame) -> str:
     bandwidth = f"Bandwidth at {format_size(LONG_BYTES)}, in MB/s"
     grids = _grid(latency, pairs, "latency_us", lambda us: us)
     grids += _grid(bandwidth, pairs, "bandwidth_mb_s", lambda mb_s: 1 / mb_s)
-    notes = ["Measured by ping-pong, one pair at a time, so both directions are alike. Darker is slower."]
+    notes = ["By ping-pong, one pair at a time, so both directions are alike. More colour is slower."]
     notes += ["+1 and +2 count the gateways on the way."] * bool(table["gateways"].any())
     notes += [CROWDED] * bool(table["oversubscribed"].any()) + [DISTURBED] * bool(table["disturbed"].any())
     return f'<div class="hl-grids">{grids}</div>{remarks(*notes)}'

@@ -43,7 +43,7 @@ class Panel:
         self._operations = [name for name in OPERATIONS if HIERARCHICAL in algorithms.names(name)]
         self.results: dict[str, Results] = {}
         self.measure_button = Button(description="Measure").add_class("hl-run")
-        self.stop_button = Button(description="Cancel", disabled=True)
+        self.stop_button = Button(description="Stop", disabled=True)
         self.measure_button.on_click(lambda _button: self.start())
         self.stop_button.on_click(lambda _button: self.stop())
         self.status = HTML(INVITATION.format(lab.ranks)).add_class("hl-status")

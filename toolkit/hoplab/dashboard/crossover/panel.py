@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from html import escape
+from pathlib import Path
 
 from bokeh.layouts import row
 from ipywidgets import HTML, HBox, IntSlider, Layout, SelectionSlider, VBox
@@ -14,6 +15,7 @@ from hoplab.dashboard.code import Code, call, command
 from hoplab.dashboard.crossover.cases import NETWORKS, RANKS, Case, modes_of
 from hoplab.dashboard.crossover.chart import CROSSOVER_COLOUR, FAMILY_COLOURS, ModeMap
 from hoplab.dashboard.crossover.viewer import WIDTH, Viewer
+from hoplab.dashboard.style import style
 from hoplab.errors import HoplabError
 from hoplab.plots.bridge import Bridge
 from hoplab.plots.likeness import Likeness
@@ -43,11 +45,11 @@ class Panel:
 
         self.operations = Chips("Collective", partial(self._choose, "operation"), style="hl-segments")
         self.ports = Chips("Ports of the mesh", partial(self._choose, "ports"), style="hl-segments")
-        self.startup_us = self._slider("tₛ", _round_times_us(-3, 3), 0.1, format_time)
+        self.startup_us = self._slider("start-up tₛ", _round_times_us(-3, 3), 0.1, format_time)
         self.per_byte_us = self._slider(
-            "t₁", _round_times_us(-5, -1), 0.001, lambda us: f"{format_time(us)}/B"
+            "per byte t₁", _round_times_us(-5, -1), 0.001, lambda us: f"{format_time(us)}/B"
         )
-        self.size_bytes = self._slider("m", [2**power for power in range(21)], 64, format_size)
+        self.size_bytes = self._slider("size m", [2**power for power in range(21)], 64, format_size)
         self.maps = {network: ModeMap(network, self.tap) for network in NETWORKS}
         self.viewer = Viewer()
         self._maps_bridge = Bridge(row([one.root for one in self.maps.values()], sizing_mode="stretch_width"))
@@ -56,17 +58,19 @@ class Panel:
         self.step = IntSlider(1, min=1, max=1, description="step", readout=False)
         self.step.observe(lambda change: self._show_step(), "value")
 
-        self.table.layout = Layout(flex="1 1 600px", min_width="0")
+        self.status.add_class("hl-finding")
         opened = VBox([self.caption, self._viewer_bridge, self.step], layout=Layout(flex=f"0 0 {WIDTH}px"))
-        rows = [
-            [self.operations, self.ports, self.status],
-            [self.startup_us, self.per_byte_us, self.size_bytes],
-            [self.table, opened],
-        ]
-        self.status.layout.align_self = "center"
-        choices, sliders, below = (HBox(parts).add_class("hl-row") for parts in rows)
+        choices = HBox([self.operations, self.ports]).add_class("hl-row")
+        sliders = HBox([self.startup_us, self.per_byte_us, self.size_bytes]).add_class("hl-prices")
         self.root = VBox(
-            [choices, sliders, self._maps_bridge, HTML(_key()), below], layout=Layout(grid_gap="6px")
+            [
+                style(Path(__file__).with_suffix(".css")),
+                VBox([choices, sliders]).add_class("hl-band"),
+                self.status,
+                self._maps_bridge,
+                HTML(_key()).add_class("hl-modes-key"),
+                HBox([self.table, opened]).add_class("hl-row"),
+            ]
         ).add_class("hl-modes")
         self._restart()
 
@@ -125,8 +129,7 @@ class Panel:
 
     def _slider(self, name: str, values: list, value: float, text: Callable[[float], str]) -> SelectionSlider:
         slider = SelectionSlider(options=[(text(one), one) for one in values], value=value, readout=False)
-        slider.description, slider.style.description_width = f"{name} = {slider.label}", "96px"
-        slider.layout.min_width = "240px"
+        slider.description = f"{name} = {slider.label}"
 
         def moved(change: object) -> None:
             slider.description = f"{name} = {text(slider.value)}"
@@ -193,13 +196,18 @@ class Panel:
             with self._maps_bridge.batch():
                 for one in self.maps.values():
                     one.mark_ratio(self.ratio)
-            waiting = "".join(
-                f" · building schedules for {case.ranks:,} elements…" for case in self._missing()[:1]
-            )
-            self.status.value = f'tₛ / (m·t₁) = <b>{self.ratio:.3g}</b><span style="{MUTED}">{waiting}</span>'
-            modes = self._built.get(self._case(self._network, self._ranks), [])
+            modes = self._built.get(case := self._case(self._network, self._ranks), [])
             prices = (self.startup_us.value, self.per_byte_us.value, self.size_bytes.value)
-            self.table.value = _table(modes, [mode.time(*prices) for mode in modes], self.opened)
+            times_us = [mode.time(*prices) for mode in modes]
+            text = f"tₛ / (m·t₁) = <b>{self.ratio:.3g}</b>"
+            if modes:
+                best = modes[times_us.index(min(times_us))]
+                text += f": on a {case.network} of {case.ranks:,} elements, <b>{best.name}</b> is fastest."
+            for missing in self._missing()[:1]:
+                text += (
+                    f' <span style="{MUTED}">Still building schedules for {missing.ranks:,} elements…</span>'
+                )
+            self.status.value, self.table.value = text, _table(modes, times_us, self.opened)
             self._on_view()
 
     def _show_step(self) -> None:
@@ -218,8 +226,8 @@ def _round_times_us(lowest: int, highest: int) -> list[float]:
     ]
 
 
-def _labelled(style: str, text: str) -> str:
-    sample = f'<span style="display: inline-block; vertical-align: middle; width: 16px; {style}"></span>'
+def _labelled(look: str, text: str) -> str:
+    sample = f'<span style="display: inline-block; vertical-align: middle; width: 16px; {look}"></span>'
     return f'<span style="white-space: nowrap">{sample}&ensp;{escape(text)}</span>'
 
 
@@ -251,7 +259,7 @@ def _table(modes: list[Mode], times_us: list[float], opened: Mode | None) -> str
             format_time(time_us),
             "fastest" if best else f"{time_us / min(times_us):.2f}×",
         )
-        style = "font-weight: 600;" * best + "background: var(--hl-wash)" * (mode is opened)
-        rows.append(f'<tr style="{style}">{"".join(f"<td>{cell}</td>" for cell in cells)}</tr>')
+        emphasis = "font-weight: 600;" * best + "background: var(--hl-wash)" * (mode is opened)
+        rows.append(f'<tr style="{emphasis}">{"".join(f"<td>{cell}</td>" for cell in cells)}</tr>')
     head = "".join(f"<th>{name}</th>" for name in ("mode", "steps", "bound", "volume", "time", ""))
     return f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table>" if rows else ""

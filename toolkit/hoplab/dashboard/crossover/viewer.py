@@ -9,7 +9,7 @@ from hoplab.schedule.schedule import Schedule
 from hoplab.topology import Topology
 from hoplab.topology.tree import Tree
 
-HEIGHT, WIDTH = 300, 380
+HEIGHT, WIDTH = 260, 300
 LANE_PIXELS = 3.5  # Messages keep to the right of their link, so that the two directions show apart.
 
 

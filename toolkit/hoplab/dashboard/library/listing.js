@@ -15,9 +15,9 @@ function render({ model, el }) {
 
   const picker = make("input", { type: "file", multiple: true, hidden: true });
   const hint = "Used only where a file does not state it.";
-  const ranks = make("input", { type: "number", min: 1, placeholder: "ranks", title: hint, ariaLabel: "ranks" });
+  const ranks = make("input", { type: "number", min: 1, placeholder: "its ranks", title: hint, ariaLabel: "ranks" });
   const choices = model.get("operations").map((name) => new Option(name));
-  const operation = make("select", { title: hint, ariaLabel: "operation" }, new Option("operation", ""), ...choices);
+  const operation = make("select", { title: hint, ariaLabel: "operation" }, new Option("its operation", ""), ...choices);
   const upload = make("button", { textContent: "Upload…", onclick: () => picker.click() });
   upload.title = "Output of OSU, Intel MPI Benchmarks, NetPIPE or nccl-tests; CSV; or stored results.";
   const exports = Object.entries(EXPORTS).map(([name, label]) =>

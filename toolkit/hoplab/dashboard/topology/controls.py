@@ -38,7 +38,7 @@ class Controls:
             "ports": lambda: (1, 2, 4, "all"),
         }
         self.menus = {name: Dropdown(description=name.capitalize()) for name in self._offers}
-        self.root = HBox(list(self.menus.values())).add_class("hl-menus")
+        self.root = HBox(list(self.menus.values())).add_class("hl-menus").add_class("hl-band")
         self.choose(FIRST)
         for menu in self.menus.values():
             menu.observe(self._changed, "value")

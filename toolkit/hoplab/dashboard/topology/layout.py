@@ -9,7 +9,7 @@ from hoplab.topology.grid import Grid
 from hoplab.topology.routing import Rule
 from hoplab.topology.tree import Tree
 
-TREE_WIDTH = 1.7  # Times its height.
+TREE_WIDTH = 1.15  # Times its height.
 MOST_SPRINGS = 200  # Nodes, of which NetworkX finds a balanced drawing in about a second.
 LANDMARKS = 32
 

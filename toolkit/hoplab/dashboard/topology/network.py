@@ -25,7 +25,7 @@ class Network:
         self.sketch = sketch = Sketch(simulation.setting.topology, self.load)
         self.utilisation = self.load.busy_us / (simulation.time_us or 1)
         names, strokes = self._names(), sketch.strokes()
-        self._width = float(np.clip(60 / np.sqrt(1 + len(strokes)), 1.8, 3.5))
+        self._width = float(np.clip(24 / np.sqrt(1 + len(strokes)), 1.0, 3.2))
         self._idle_width = min(1.0, 6 * len(names) / (1 + len(strokes)))  # Or a dense graph is a grey disc.
         self.lines: Any = ColumnDataSource(
             {

@@ -19,6 +19,7 @@ from hoplab.plots.bridge import Bridge
 from hoplab.plots.notebook import Picture, Still
 from hoplab.predict import Simulation
 from hoplab.predict.entry import collective
+from hoplab.predict.networks import DEFAULT_NETWORK
 from hoplab.predict.setting import Setting
 from hoplab.schedule.collectives import COLLECTIVES
 
@@ -48,7 +49,10 @@ class TopologyPanel:
         self._stop, self._worker = threading.Event(), threading.Thread()
         self.scene: Scene | None = None
         self.controls = Controls(self.start)
-        self.headline, self.caption = HTML().add_class("hl-headline"), HTML().add_class("hl-caption")
+        self.headline, self.caption = (
+            HTML().add_class("hl-headline").add_class("hl-finding"),
+            HTML().add_class("hl-caption"),
+        )
         self.key, self.table = HTML().add_class("hl-key"), HTML().add_class("hl-compare")
         self.slider = IntSlider(max=0, description="Step", readout=False)
         self.slider.observe(lambda _: self._step(), "value")
@@ -73,6 +77,9 @@ class TopologyPanel:
         ]
         if len(rows):
             row = rows.rename(columns={"size_bytes": "size"}).to_dict("records")[-1]
+            bare = {net.name: name for name, net in comparison.fitting(row["ranks"]).items()}
+            row["topology"] = bare.get(row["topology"], row["topology"])
+            row["network"] = "hockney" if row["network"] == DEFAULT_NETWORK else row["network"]
             self.controls.choose({name: row[name] for name in self.controls.menus})
         self.start()
 

@@ -12,7 +12,7 @@ from hoplab.predict import Simulation
 
 COLOURS = {"waits to receive": "#8A8F98", "sends": "#56B4E9", "computes": "#009E73"}
 CRITICAL = "#D55E00"
-MOST_BARS, MOST_ROWS = 9000, 128  # Beyond either, a picture of a fixed size stands for the bars.
+MOST_BARS, MOST_ROWS = 4000, 128  # Beyond either, a picture of a fixed size stands for the bars.
 COLUMNS, MOST_CORNERS = 300, 2000
 
 
