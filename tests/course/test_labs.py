@@ -57,9 +57,8 @@ def new_kernel(folder):
         client.nb.cells.append(cell)
         client.execute_cell(cell, len(client.nb.cells) - 1)
         errors = [output for output in cell.outputs if output.output_type == "error"]
-        expected = [cell.metadata.raises] if "raises" in cell.metadata else []
         story = "\n".join(line for error in errors for line in error.traceback)
-        assert [error.ename for error in errors] == expected, f"{cell.source}\n{story}"
+        assert not errors, f"{cell.source}\n{story}"
 
     with client.setup_kernel(cwd=str(folder), env=os.environ | {MODE: "full" if FULL else "reduced"}):
         yield execute

@@ -75,8 +75,6 @@ def _code(source: Path, role: str, code: str, solved: bool) -> Iterator[Notebook
             raise UsageError(f"in {source.name}, {name} would give its answer away. Mark it with # solution.")
         yield new_code_cell(code.rstrip(), metadata={"tags": ["exercise"], "exercise": name})
         yield new_code_cell(f'sheet.check("{name}", {name})', metadata={"tags": ["check"]})
-    elif kind == "raises":  # JupyterLab's Run All goes on after a cell with this tag.
-        yield new_code_cell(code.rstrip(), metadata={"tags": ["raises-exception"], "raises": name})
     elif kind == "claim":
         if solved:
             heading = "# Not in the students' copy: holds the text to what happened.\n"
@@ -84,4 +82,4 @@ def _code(source: Path, role: str, code: str, solved: bool) -> Iterator[Notebook
     elif not kind:
         yield new_code_cell(code.rstrip())
     else:
-        raise UsageError(f"{source.name} has a cell marked {role!r}. Use exercise=, raises= or claim.")
+        raise UsageError(f"{source.name} has a cell marked {role!r}. Use exercise=NAME or claim.")

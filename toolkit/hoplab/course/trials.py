@@ -67,7 +67,7 @@ class Trial:
         require(not used, f"Solve this one without {' or '.join(used)}.")
 
     def _run(self, how: Callable[..., Any], case: str, inputs: Inputs, late: int) -> Any:
-        padded = (*inputs, *inputs[:1] * (MOST_RANKS - len(inputs)))  # One type, and so one compilation.
+        padded = (*inputs, *[inputs[0]] * (MOST_RANKS - len(inputs)))  # One type, and so one compilation.
         try:
             return how(self._each_rank, padded, late, ranks=len(inputs), timeout=PATIENCE_SECONDS)
         except (DeadlockError, KernelError, StoppedError) as error:
