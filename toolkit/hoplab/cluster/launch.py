@@ -104,6 +104,7 @@ class Launch:
         settings: dict[str, Any] = dict(self._settings(), engine_args=ENGINE_ARGS, engine_set_id=serial)
         variables: dict[str, str] = settings["environment"]
         variables |= {identity.ISLAND: island.name, identity.PYTHON: identity.PYTHON_VERSION}
+        variables |= {} if island.is_remote else {"HOPLAB_SCRATCH": str(self.folder)}
         variables |= island.environment
         of = f" of island {island.name}" if island.name else ""
         if island.launcher == "local":
@@ -168,6 +169,16 @@ class Launch:
             if launcher.stop_data
         ]
 
+    def suspended(self) -> dict[int, str]:
+        """Who has a process that a signal has stopped, by its id. Our own heart monitor does not count."""
+        found = {}
+        for island, who, launcher in self._started:
+            with suppress(psutil.Error):
+                family = [launcher.process] if launcher.process else []
+                family += family[0].children(recursive=True) if family and island is not None else []
+                found |= {each.pid: who for each in family if each.status() == psutil.STATUS_STOPPED}
+        return found
+
     def end_island(self, name: str) -> None:
         with self._lock:
             _end([each.launcher for each in self._started if each.island == name])
@@ -198,7 +209,15 @@ class Launch:
 
     def _start(self, new: Started, *args: int) -> None:
         async def start() -> None:
-            new.launcher.start(*args)
+            self._tell_sweeper(sweeper.STARTING)
+            try:
+                new.launcher.start(*args)
+            finally:  # Before the loop turns again: a set forgets each engine that it hears has ended.
+                for part in getattr(new.launcher, "launchers", {"": new.launcher}).values():
+                    if part.state != "before":
+                        self._started.append(new._replace(launcher=part))
+                        self._tell_sweeper(part.pid or _job(part))
+                self._tell_sweeper(sweeper.NAMED)
 
         with self._lock:
             if self._killed:
@@ -207,13 +226,11 @@ class Launch:
                 self._loop.run_sync(start)
             except OSError as error:
                 raise ClusterError(f"could not start {new.who}: {error}") from error
-            finally:
-                for part in getattr(new.launcher, "launchers", {"": new.launcher}).values():
-                    if part.state != "before":
-                        self._started.append(new._replace(launcher=part))
-                        with suppress(BrokenPipeError):
-                            assert self._sweeper.stdin is not None
-                            self._sweeper.stdin.write(json.dumps(part.pid or _job(part)).encode() + b"\n")
+
+    def _tell_sweeper(self, item: object) -> None:
+        with suppress(BrokenPipeError):
+            assert self._sweeper.stdin is not None
+            self._sweeper.stdin.write(json.dumps(item).encode() + b"\n")
 
 
 def _job(launcher: Any) -> tuple[list[str], str]:

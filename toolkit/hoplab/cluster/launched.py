@@ -1,6 +1,8 @@
 """A crew that the Lab starts itself, island by island."""
 
-from itertools import accumulate
+import time
+from contextlib import ExitStack, suppress
+from itertools import accumulate, count
 from typing import Any
 
 import ipyparallel
@@ -11,9 +13,12 @@ from hoplab.cluster.crew import Crew, Engine, Recruit, Report, is_out, open_swit
 from hoplab.cluster.islands import Island
 from hoplab.cluster.launch import Launch
 from hoplab.cluster.layout import Layout
+from hoplab.cluster.room import blaming_full_disks
 from hoplab.errors import ClusterError
 from hoplab.native import cache
 from hoplab.transports.places import LOOPBACK
+
+FROZEN_SECONDS = 0.5  # Between two looks that must both find a starting process suspended.
 
 Vacancy = tuple[Island, range]
 
@@ -28,16 +33,24 @@ class LaunchedCrew(Crew):
         super().__init__(planner, layout)
         hosts = [host for island in layout.islands for host in island.hosts]
         address = layout.address or (addresses.facing(hosts) if layout.spans_hosts else LOOPBACK)
-        self.switchboard = open_switchboard(address)
-        self.launch = Launch()
+        with ExitStack() as undo, blaming_full_disks():
+            self.switchboard = open_switchboard(address)
+            undo.callback(self.switchboard.close)
+            self.launch = Launch()
+            undo.pop_all()
         self._context = zmq.Context()
         self._retired: set[str] = set()  # Islands.
         self._known: set[int] = set()  # The ids of all engines so far: the controller keeps the dead, too.
         self._killed = False
+        self._suspended: dict[int, str] = {}
+        self._looked_at = 0.0
 
     def fill(self, ranks: int, report: Report) -> None:
-        if not (vacancies := self._vacancies(ranks)):
-            return
+        if vacancies := self._vacancies(ranks):
+            with blaming_full_disks():
+                self._fill(vacancies, report)
+
+    def _fill(self, vacancies: list[Vacancy], report: Report) -> None:
         wanted = sum(len(vacant) for _, vacant in vacancies)
         total = max(len(self.engines), vacancies[-1][1].stop)
         cold = not cache.is_built(agent.NODE_MODULE)
@@ -122,11 +135,16 @@ class LaunchedCrew(Crew):
             return
         for_engines = self._await(lambda: self.launch.connection("engine"))  # Written last.
         connection, folder = self.launch.connection("client"), str(self.launch.folder)
-        try:
-            self._client = Client(connection, ipython_dir=folder, context=self._context, timeout=30)
-        except OSError as error:
-            self._check_start()
-            raise ClusterError(f"the controller started, but does not answer: {error}") from error
+        patience_s = count(1)  # A dead controller is noticed between attempts, and a slow one gets longer.
+
+        def connected() -> list[Client]:  # A client without engines is false.
+            with suppress(TimeoutError):
+                return [
+                    Client(connection, ipython_dir=folder, context=self._context, timeout=next(patience_s))
+                ]
+            return []
+
+        [self._client] = self._await(connected)
         self.launch.admit_engines(for_engines)
 
     def _recruits(self, ids: list[int], vacancies: list[Vacancy]) -> dict[int, Recruit]:
@@ -152,4 +170,12 @@ class LaunchedCrew(Crew):
         queued = self.launch.queued()
         for ending in self.launch.endings():
             raise ClusterError(f"the Lab did not start: {ending.who} {ending.how}")
+        if time.monotonic() - self._looked_at > FROZEN_SECONDS:
+            before, self._suspended, self._looked_at = (
+                self._suspended,
+                self.launch.suspended(),
+                time.monotonic(),
+            )
+            for pid in before.keys() & self._suspended.keys():
+                raise ClusterError(f"the Lab did not start: {before[pid]} is frozen.")
         return bool(queued)

@@ -1,7 +1,8 @@
 """Ends a cluster's processes and jobs and removes its folder, even if their owner is killed.
 
 Run as a program, this reads what to end from its owner, one JSON value a line, and sweeps once the owner
-is gone. A number is a process; anything else is a batch job's `cancel` arguments.
+is gone. A number is a process, and a list is a batch job's `cancel` arguments. STARTING and NAMED enclose
+the moment in which there are processes that it has not heard of.
 """
 
 import json
@@ -21,6 +22,7 @@ from hoplab.native.isolation import mpi_files
 
 PARENT_CHECK_SECONDS = 2.0  # A fork of the owner keeps the pipe open, so its end alone is not enough.
 EXIT_SECONDS = 3.0  # For a killed process to give back its memory.
+STARTING, NAMED = "starting", "named"
 CANCEL_SECONDS = 20.0  # Then the job is left to end by itself, as its engines do without their owner.
 
 
@@ -53,23 +55,36 @@ def cancel(command: list[str], log: str) -> None:
 
 
 def outlive(owner: int, folder: str) -> None:
-    leaders, jobs = [], []
+    leaders, jobs, starting = [], [], False
     with os.fdopen(sys.stdin.fileno(), "rb", buffering=0) as pipe:
         while True:
             if select.select([pipe], [], [], PARENT_CHECK_SECONDS)[0]:
                 if not (line := pipe.readline()):
                     break
-                if not isinstance(item := json.loads(line), int):
+                if isinstance(item := json.loads(line), str):
+                    starting = item == STARTING
+                elif isinstance(item, list):
                     jobs.append(item)
-                    continue
-                with suppress(psutil.NoSuchProcess):
-                    leaders.append(psutil.Process(item))
+                else:
+                    with suppress(psutil.NoSuchProcess):
+                        leaders.append(psutil.Process(item))
             elif os.getppid() != owner:
                 break
-    kill(leaders)
+    kill([*leaders, *(_unnamed(folder) if starting else [])])
     for job in jobs:
         cancel(*job)
     shutil.rmtree(folder, ignore_errors=True)
+
+
+def _unnamed(folder: str) -> list[psutil.Process]:
+    """A launcher starts each process as the leader of a session, in the Lab's private folder."""
+    found, since = [], psutil.Process().create_time()
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            is_new_leader = process.create_time() >= since and os.getsid(process.pid) == process.pid
+            if is_new_leader and not process.terminal() and Path(folder).samefile(process.cwd()):
+                found.append(process)
+    return found
 
 
 if __name__ == "__main__":
