@@ -182,10 +182,11 @@ def jupyterlab(chromium_path, tmp_path_factory):
         )
     try:
         deadline = time.monotonic() + PATIENCE_SECONDS
-        while "is running at" not in (text := (home / "log").read_text()):
-            assert server.poll() is None and time.monotonic() < deadline, text
+        info = home / "runtime" / f"jpserver-{server.pid}.json"  # Written after the log says that it runs.
+        while not (info.is_file() and info.read_text().rstrip().endswith("\n}")):
+            assert server.poll() is None and time.monotonic() < deadline, (home / "log").read_text()
             time.sleep(0.1)
-        port = json.loads((home / "runtime" / f"jpserver-{server.pid}.json").read_text())["port"]
+        port = json.loads(info.read_text())["port"]
         yield f"http://127.0.0.1:{port}", token, root
     finally:
         server.terminate()
