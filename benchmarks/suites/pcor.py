@@ -1,7 +1,6 @@
 """pCoR's threads: latency beside `comm`, and how the message rate holds up with their number."""
 
 import contextlib
-import math
 
 from benchmarks.arena import open_arena
 from benchmarks.entry import Entry
@@ -35,7 +34,7 @@ def _latency(report: Report) -> None:
     ratio = paired.ratio("pcor", ["comm"])
     report.table("pingpong, 8 B, one thread an engine: µs", "pcor", "comm", "crossing", "comm ×", "rounds")
     report.row(*map(paired.median_us, ("pcor", "comm")), paired.crossing_ns / 1000, ratio, paired.rounds)
-    _target(report, "pcor ping-pong, 8 B, to comm", ratio)
+    report.ratio("pcor ping-pong, 8 B, to comm", MOST_SLOWDOWN, ratio)
 
 
 def _rate(pool: Pool, report: Report) -> None:
@@ -50,7 +49,8 @@ def _rate(pool: Pool, report: Report) -> None:
             in_flight, 1 / paired.median_us("few"), 1 / paired.median_us("many"), 1 / slowdown, paired.rounds
         )
         if in_flight == WINDOW:
-            _target(report, f"pcor time a message, {WINDOW} in flight, {MANY} threads to {FEW}", slowdown)
+            what = f"pcor time a message, {WINDOW} in flight, {MANY} threads to {FEW}"
+            report.ratio(what, MOST_SLOWDOWN, slowdown)
 
 
 def _sweep(pool: Pool, report: Report) -> None:
@@ -63,10 +63,3 @@ def _sweep(pool: Pool, report: Report) -> None:
         report.row(
             row["polling"], row["threads"], row["latency_us"], row["rate_per_s"] / 1e6, row["fairness"]
         )
-
-
-def _target(report: Report, what: str, ratio: float) -> None:
-    if math.isnan(ratio):
-        report.target(what, MOST_SLOWDOWN, "×", None, f"under {ENOUGH_ROUNDS} quiet rounds")
-    else:
-        report.target(what, MOST_SLOWDOWN, "×", ratio)

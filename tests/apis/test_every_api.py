@@ -11,6 +11,7 @@ import hoplab as hl
 from hoplab.apis import declarations
 from hoplab.apis.registry import APIS
 from hoplab.kernels.cases import OPERATIONS, Case
+from tests.transports import labs
 
 COMPILED = [name for name, api in APIS.items() if not api.baseline]
 
@@ -32,6 +33,7 @@ def sizes(operation):
 
 @pytest.mark.parametrize("api", APIS)
 def test_every_operation_delivers(pool, api):
+    pool = labs.rig("openmpi") if api == "mpi" else pool  # Its ranks must come from a launcher.
     ranks = 2 if APIS[api].baseline and api != "pyzmq" else 3  # An MPI may only spin, and need a core a rank.
     cases = [Case(name, size, api, root=1) for name, one in OPERATIONS.items() for size in sizes(one)]
     assert {samples.transport for samples in measured(pool, cases, ranks)} == {APIS[api].transports[0]}
@@ -42,6 +44,12 @@ def test_two_ranks_with_private_buffers_do_every_workload(pool, api):
     """Two ranks are each other's neighbour on both sides, and may have a core each."""
     workloads = [name for name, operation in OPERATIONS.items() if not operation.collective]
     measured(pool, [Case(name, 300_000, api, buffers="private") for name in workloads], ranks=2)
+
+
+@pytest.mark.parametrize("api", [api for api in COMPILED if "tcp" in APIS[api].transports])
+def test_one_call_interleaves_an_api_on_two_transports(pool, api):
+    cases = [Case("allreduce", 70_000, api, transport=transport) for transport in ("shm", "tcp")]
+    assert [samples.transport for samples in measured(pool, cases, ranks=2)] == ["shm", "tcp"]
 
 
 @pytest.mark.parametrize("api", COMPILED)

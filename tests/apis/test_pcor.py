@@ -206,6 +206,29 @@ def test_many_threads_lose_repeat_and_reorder_no_message(lab, transport, polling
     assert results == [(0, count * each, -1)] * count
 
 
+def hoard(me, mark):
+    arrays = []
+    for _ in range(200):
+        arrays = [*arrays[-3:], me.empty(600, np.float64)]
+        arrays[-1][:] = mark
+        if any((array != mark).any() for array in arrays):
+            return False
+    return True
+
+
+def test_threads_make_shared_arrays_at_the_same_time(lab):
+    @program
+    def main(me):
+        return [me.join(thread) for thread in [me.start(hoard, mark + 1) for mark in range(4)]]
+
+    assert lab.call(main, ranks=1) == [[True] * 4]
+
+
+def test_a_program_of_threads_cannot_be_recorded(lab):
+    with pytest.raises(hl.HoplabError, match="one thread a rank"):
+        lab.record(program(lambda me: None), ranks=2)
+
+
 def idle(me):
     me.recv_object()
 

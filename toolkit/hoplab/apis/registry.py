@@ -23,10 +23,15 @@ class Api:
     baseline: bool = False  # Someone else's library, to compare with.
     # Where a baseline's loops of plain Python run: in the "engines", or in "companions" under mpiexec.
     python: Literal["engines", "companions"] | None = None
+    threaded: bool = False  # Its programs run as threads, under the `Runtime` of its module `runtime`.
 
 
 def _ours(name: str, summary: str) -> Api:
     return Api(name, summary, f"hoplab.apis.{name}")
+
+
+def _threaded(name: str, summary: str, stacks: tuple[str, ...] = ()) -> Api:
+    return Api(name, summary, f"hoplab.apis.{name}", (*TRANSPORTS, *stacks), threaded=True)
 
 
 def _mapped(name: str, summary: str) -> Api:
@@ -49,7 +54,8 @@ APIS = {
         _mapped("smi", "SMI: shared regions, with locks, barriers and scheduled loops"),
         _mapped("yasmin", "YASMIN: groups that share segments and synchronisation objects"),
         _ours("treadmarks", "TreadMarks: shared pages, kept consistent by messages at locks and barriers"),
-        _ours("pcor", "pCoR: threads on any engine, each with a port of its own"),
+        _threaded("pcor", "pCoR: threads on any engine, each with a port of its own"),
+        _threaded("deck", "DECK: threads that post packed messages to named mailboxes", STACKS),
         Api(
             "mpi", "the installed MPI, called from compiled code", "hoplab.apis.mpi", ("mpi",), baseline=True
         ),

@@ -147,7 +147,7 @@ class Field:
     def _describe(self, case: Case) -> tuple[Workload, Samples]:
         api, workload = registry.get(case.api), workload_for(case, self.node)
         transport = self.node.transport_for(api.name, case.transport)
-        sharing = not api.baseline and transport in ("shm", "hybrid")
+        sharing = not api.baseline and transport.endswith(("shm", "hybrid"))
         if case.buffers == "shared" and not sharing:
             raise UnsupportedError(f"{api.name} on {transport} has no shared buffers. Use private ones.")
         buffers = case.buffers or ("shared" if sharing else "private")

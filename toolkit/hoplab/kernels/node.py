@@ -27,7 +27,7 @@ class Node:
         self.station = Station(rank, place or Place(), secret)
         self.pinned = self.oversubscribed = False
         self._finished = False
-        self._threads: Any = None  # The runtime of `pcor`, in a call that has threads.
+        self._threads: Any = None  # The runtime, in a call that has threads.
 
     def card(self) -> Card:
         """How peers reach this rank, and where it runs."""
@@ -48,8 +48,10 @@ class Node:
             self.station.begin(epoch, size, crowded=not self.pinned)
             self.library = Library(self.station, self.planner)
             self.comm = comm.open_api(self.station)
-            self._handles: dict[str, Any] = {"comm": self.comm}
+            self._handles: dict[str, Any] = {"comm": self.comm}  # This and the next two by `_stack`.
+            self._channels: dict[str, Channel] = {}
             self._comms = {("comm", self.station.transport): self.comm}
+            self._beneath: dict[str, str] = {}  # The API that each was last told to run over, if any.
             system.pin(self.station.cpus if core is None else [core])
             try:
                 yield
@@ -73,7 +75,9 @@ class Node:
             )
         if transport not in possible:
             raise UnsupportedError(f"{api} does not run on {transport}. Use {' or '.join(possible)}.")
-        if not registry.get(api).python:
+        if transport in registry.STACKS:
+            self.transport_for(*transport.split("/"))
+        elif not registry.get(api).python:
             places.check_transport(transport, cards)
         return transport
 
@@ -81,7 +85,7 @@ class Node:
         """All ranks change to an API's transport together, while none of their messages is under way."""
         if transport == self.station.transport and api == "comm":
             return
-        transport = self.transport_for(api, transport)
+        self._beneath[api], _, transport = self.transport_for(api, transport).rpartition("/")
         # A baseline brings its own, and is not to pay for polling ours.
         self.station.use(self.station.default_transport if registry.get(api).baseline else transport)
         self.comm = self._handles["comm"] = self.comm_over("comm")
@@ -98,31 +102,33 @@ class Node:
 
     def api(self, name: str) -> Any:
         """An API's handle. All ranks open an API together, so that none hears from it too early."""
-        if name not in self._handles:
+        stack = self._stack(name)
+        if stack not in self._handles:
             self.transport_for(name, None if registry.get(name).baseline else self.station.transport)
-            self._handles[name] = self._module(name).open_api(self.station)
+            lower = [self._lower_channel(self._beneath[name])] if stack != name else []
+            self._handles[stack] = self._module(name).open_api(self.station, *lower)
             self._barrier()
-        return self._handles[name]
+        return self._handles[stack]
 
     @contextmanager
     def threads(
-        self, shipment: Any = None, kernels: Sequence[Any] = (), cores: int | None = None
+        self, shipment: Any = None, kernels: Sequence[Any] = (), cores: int | None = None, api: str = "pcor"
     ) -> Iterator[Any]:
-        """All ranks enter together, as the main threads of `pcor`, and leave when every thread has ended.
+        """All ranks enter together, as the main threads of an API, and leave when every thread has ended.
 
         No other API may be used meanwhile. Threads may run the `kernels` of a user's `shipment`.
         A pinned rank's threads use its share of the machine, or at most `cores`.
         """
-        main = self.api("pcor")
+        main = self.api(api)
         self._barrier()
-        with self._new_runtime(main, shipment, kernels, cores).program():
+        with self._new_runtime(api, main, shipment, kernels, cores).program():
             yield main
 
     def serve_threads(self, transport: str, shipment: Any, kernels: Sequence[Any]) -> None:
         """Join a program of threads that is already running, and serve it to its end."""
         self.station.grow(self.station.endpoint.size, transport, not self.pinned)
         main = self._module("pcor").open_api(self.station)
-        with self._new_runtime(main, shipment, kernels, None).program(guest=True):
+        with self._new_runtime("pcor", main, shipment, kernels, None).program(guest=True):
             self.announce(Activity.SERVING)
 
     def grow(self, cards: list[Card]) -> None:
@@ -132,11 +138,13 @@ class Node:
         crowded = places.cores(self.station.cards, len(cards))[self.rank] is None
         self.station.grow(len(cards), self.station.transport, crowded)
 
-    def _new_runtime(self, main: Any, shipment: Any, kernels: Sequence[Any], cores: int | None) -> Any:
+    def _new_runtime(
+        self, api: str, main: Any, shipment: Any, kernels: Sequence[Any], cores: int | None
+    ) -> Any:
         from hoplab.kernels.threads import Host
 
         host = Host(self, shipment, kernels, cores)
-        self._threads = cache.load("hoplab.apis.pcor.runtime").Runtime(main, host)
+        self._threads = cache.load(f"{registry.get(api).module}.runtime").Runtime(main, host)
         return self._threads
 
     def _reap_threads(self) -> None:
@@ -146,16 +154,31 @@ class Node:
 
     def comm_over(self, name: str) -> comm.Comm:
         """The world, with collectives that run through an API's channel."""
-        key = name, self.station.transport  # Each caches the plans that suit its transport.
+        key = self._stack(name), self.station.transport  # Each caches the plans that suit its transport.
         if key not in self._comms:
-            channel = self._module(name).open_channel(self.api(name))
-            world = list(range(self.comm.size))
+            channel, world = self._only_channel(name), list(range(self.comm.size))
             self._comms[key] = comm.new_comm(self.station, self.comm.room, channel, world, context=0)
             self._barrier()
         return self._comms[key]
 
     def channel(self, name: str) -> Channel:
         return self.comm_over(name).channel
+
+    def _stack(self, name: str) -> str:
+        return f"{name}/{self._beneath[name]}" if self._beneath.get(name) else name
+
+    def _only_channel(self, name: str) -> Channel:
+        """Most APIs have room for one, which then serves on every transport."""
+        stack = self._stack(name)
+        if stack not in self._channels:
+            self._channels[stack] = self._module(name).open_channel(self.api(name))
+        return self._channels[stack]
+
+    def _lower_channel(self, name: str) -> Channel:
+        """One for another API to run over. In mapped memory it is a second, which spares the first."""
+        if "tcp" in registry.get(name).transports:
+            return self._only_channel(name)
+        return self._module(name).open_channel(self.api(name))
 
     def abort(self, epoch: int) -> None:
         """End every wait of that call. Safe from any thread, and before the call begins."""

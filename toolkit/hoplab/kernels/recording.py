@@ -9,7 +9,7 @@ import numpy as np
 
 from hoplab.apis import registry
 from hoplab.apis.executor import execute
-from hoplab.errors import KernelError, UsageError
+from hoplab.errors import KernelError, UnsupportedError, UsageError
 from hoplab.kernels import memory, user_run
 from hoplab.kernels.cases import Case, operation
 from hoplab.kernels.measure import workload_for
@@ -30,6 +30,11 @@ def _recording(node: Any, api: str) -> Iterator[list[np.ndarray]]:
 
 def kernel(node: Any, shipment: Shipment, transport: str | None) -> np.ndarray:
     """This rank's events."""
+    if registry.get(shipment.api).threaded:
+        raise UnsupportedError(
+            f"a recording follows one thread a rank, and a program of {shipment.api} has several. "
+            "Record one in another API."
+        )
     traces: list[np.ndarray] = []
 
     @contextmanager

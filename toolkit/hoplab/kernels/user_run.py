@@ -53,7 +53,8 @@ def run(
             function, args = code[0], (handle, *load(shipment.arguments, code))
         node.comm.barrier()  # Or the rank that compiled could fail before the others had even begun.
         take_trail()
-        with node.threads(shipment, kernels) if shipment.api == "pcor" else nullcontext():
+        threaded = APIS[shipment.api].threaded
+        with node.threads(shipment, kernels, api=shipment.api) if threaded else nullcontext():
             node.announce(Activity.RUNNING if shipment.compiled else Activity.INTERPRETING)
             try:
                 with around():

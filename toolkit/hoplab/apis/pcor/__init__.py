@@ -1,19 +1,16 @@
 """`pcor`: threads on any engine, each with a global identity and a port."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from hoplab.apis.handle import method
-from hoplab.apis.messenger import new_buffer
 from hoplab.apis.pcor import calls, ports, turns
 from hoplab.apis.pcor.adapter import open_channel
 from hoplab.apis.pcor.parcels import timeout_ns
-from hoplab.apis.pcor.records import CHANNEL, MAIN, MOST_SERIALS, Hub, Port
 from hoplab.apis.pcor.runtime import Runtime
+from hoplab.apis.pcor.threaded import Threaded, open_hub, whole
 from hoplab.apis.pcor_types import POLLING, Domain, Message
-from hoplab.apis.queues import Queue
 from hoplab.apis.status import ANY_SOURCE, ANY_TAG, Status
 from hoplab.errors import UsageError, unknown_name
 from hoplab.native.spans import span_of
@@ -22,8 +19,10 @@ from hoplab.transports.station import Station
 
 __all__ = ["Thread", "open_api", "open_channel"]
 
+PROTOCOL = 11
 
-class Thread(Port):
+
+class Thread(Threaded):
     """A thread's own handle: `id`, and the `rank` of its engine among `size`. Timeouts are in seconds."""
 
     @method
@@ -57,30 +56,19 @@ class Thread(Port):
 
     def send_object(self, value: Any, to: int, tag: int = 0) -> None:
         """Send a copy of anything that can be pickled."""
-        checked(calls.check_tag(_whole(tag, "tag"), 0))
-        Runtime.of(self).post.send(self, value, _whole(to, "to"), tag)
+        checked(calls.check_tag(whole(tag, "tag"), 0))
+        Runtime.of(self).post.send(self, value, whole(to, "to"), tag)
 
     def recv_object(
         self, source: int = ANY_SOURCE, tag: int = ANY_TAG, timeout: float | None = None
     ) -> Message | None:
         """None if the time runs out."""
-        checked(calls.check_tag(_whole(tag, "tag"), ANY_TAG))
-        return Runtime.of(self).post.recv(self, _whole(source, "source"), tag, timeout_ns(timeout))
-
-    def start(self, function: Callable[..., Any], *args: Any, on: int | Domain | None = None) -> int:
-        """Run `function(me, *args)` in a new thread: on a rank, in a domain, or else in this thread's."""
-        if not callable(function):
-            raise UsageError(f"start needs a kernel or a function, not {function!r}. Write start(f, x).")
-        return Runtime.of(self).start(self, function, args, None if on is None else self._domain(on))
-
-    def join(self, thread: int, timeout: float | None = None) -> Any:
-        """Wait for a thread to end. Returns its result or raises its error, once; or raises TimeoutError."""
-        checked(ports.check_thread(self, _whole(thread, "thread")))
-        return Runtime.of(self).join(self, thread, timeout_ns(timeout))
+        checked(calls.check_tag(whole(tag, "tag"), ANY_TAG))
+        return Runtime.of(self).post.recv(self, whole(source, "source"), tag, timeout_ns(timeout))
 
     def spawn(self, count: int = 1) -> list[int]:
         """Add engines to the running program, and return their ranks."""
-        if _whole(count, "count") < 1:
+        if whole(count, "count") < 1:
             raise UsageError(f"spawn starts 1 engine or more, not {count}.")
         return Runtime.of(self).spawn(self, int(count))
 
@@ -112,25 +100,6 @@ class Thread(Port):
             raise unknown_name("way of polling", polling, POLLING)
         turns.choose_polling(self.hub, polling == "dispatcher")
 
-    def _domain(self, place: int | Domain) -> Domain:
-        domain = place if isinstance(place, Domain) else Domain(_whole(place, "a rank"), 0)
-        if not 0 <= domain.rank < self.size:
-            raise UsageError(f"there is no rank {domain.rank}. The ranks are 0 to {self.size - 1}.")
-        return domain
-
-    def __repr__(self) -> str:
-        return f"<thread {self.id} on rank {self.rank} of {self.size}>"
-
-
-def _whole(value: Any, what: str) -> int:
-    if not isinstance(value, int | np.integer) or abs(int(value)) >> 63:
-        raise UsageError(f"{what} must be a whole number, not {value!r}.")
-    return int(value)
-
 
 def open_api(station: Station) -> Thread:
-    table = new_buffer(station, 8 * MOST_SERIALS)
-    hub = station.new(Hub, endpoint=station.endpoint, ports=table, roused=station.new(Queue), cores=1)
-    opened = [checked(ports.open_port(hub, serial == MAIN)) for serial in range(CHANNEL + 1)]
-    station.serve(ports.PROTOCOL, ports.handle, hub)
-    return Thread(opened[MAIN])
+    return Thread(open_hub(station, PROTOCOL).address)

@@ -22,6 +22,7 @@ from hoplab.native.jit import inner, routine
 from hoplab.native.libc import now_ns
 from hoplab.native.memory import copy_apart, fill, load, store
 from hoplab.native.upcalls import FAILED, fail
+from hoplab.native.words import call
 from hoplab.transports import bulk
 from hoplab.transports.endpoint import (
     MAX_PEERS,
@@ -42,12 +43,9 @@ from hoplab.transports.endpoint import (
 from hoplab.transports.packets import post
 from hoplab.transports.progress import check_abort
 
-PROTOCOL = 11
 WHOLE, OFFERED = range(2)
 ELEMENT_MASK = 0x7FFF  # What a packet's context has room for.
-CREDIT_BYTES = (
-    64 * 1024
-)  # A thread's share of the backlog. Waiting at each message would switch threads at each.
+CREDIT_BYTES = 64 * 1024  # A thread's share of the backlog. Waiting at each message would switch at each.
 OVERHEAD_BYTES = 128  # What a message in a backlog costs beyond its data.
 FOR_EVER = -1
 NO_ROOM = -1  # The capacity of a receive that only looks.
@@ -132,16 +130,14 @@ def _meet(receive: Receive, source: int, tag: int, element: int, nbytes: int) ->
 
 
 @inner
-def _arrive(
-    hub: Hub, to: int, source: int, tag: int, element: int, nbytes: int, data: int, offerer: Peer
-) -> int:
-    """`data` is the message; or with an `offerer`, its Offer."""
-    endpoint = hub.endpoint
+def admit(hub: Hub, ends: int, tag: int, element: int, nbytes: int) -> tuple[Letter, int]:
+    """A message's record in its port, and where its data goes: FAILED, or 0 if its thread has ended."""
+    to, source = ends >> 32, ends & 0xFFFFFFFF
     if to >> RANK_BITS >= hub.serials:
-        return fail("thread {} sent to thread {}, which was never started.", source, to)
+        return Letter(0), fail("thread {} sent to thread {}, which was never started.", source, to)
     port = _port_at(hub, to >> RANK_BITS)
     if port.closed:
-        return bulk.dismiss(offerer, Offer(data)) if offerer else 0
+        return Letter(0), 0
     before, receive = 0, Receive(port.receives.first)
     while receive and not _selects(receive, source, tag):
         before, receive = receive.address, Receive(receive.behind)
@@ -149,14 +145,23 @@ def _arrive(
         remove(port.receives, before, receive)
         unblock(port)
     if receive and _meet(receive, source, tag, element, nbytes):
-        letter, target = Letter(receive.address), receive.data
-    else:
-        letter = Letter(allocate(endpoint, _LETTER_BYTES + nbytes))
-        if not letter:
-            return FAILED
-        letter.source, letter.tag, letter.element, letter.nbytes = source, tag, element, nbytes
-        letter.request, target = Request(0), letter.at(1).address
-        push(port.letters, letter)
+        return Letter(receive.address), receive.data
+    letter = Letter(allocate(hub.endpoint, _LETTER_BYTES + nbytes))
+    if not letter:
+        return letter, FAILED
+    letter.source, letter.tag, letter.element, letter.nbytes = source, tag, element, nbytes
+    letter.request = Request(0)
+    push(port.letters, letter)
+    return letter, letter.at(1).address
+
+
+@inner
+def arrive(hub: Hub, ends: int, tag: int, element: int, nbytes: int, data: int, offerer: Peer) -> int:
+    """`data` is the message; or with an `offerer`, its Offer."""
+    endpoint = hub.endpoint
+    letter, target = admit(hub, ends, tag, element, nbytes)
+    if not letter:
+        return bulk.dismiss(offerer, Offer(data)) if offerer and target != FAILED else target
     if offerer:
         letter.request = new_request(endpoint, offerer, target, nbytes)
         return bulk.accept(letter.request, Offer(data)) if letter.request else FAILED
@@ -169,27 +174,29 @@ def _arrive(
 def handle(hub: Hub, peer: Peer, packet: Packet, payload: int) -> int:
     offered = kind_of(packet) == OFFERED
     nbytes = Offer(payload).nbytes if offered else packet.nbytes
-    to, source, offerer = packet.first >> 32, packet.first & 0xFFFFFFFF, peer if offered else Peer(0)
-    return _arrive(hub, to, source, packet.tag, context_of(packet), nbytes, payload, offerer)
+    offerer = peer if offered else Peer(0)
+    return arrive(hub, packet.first, packet.tag, context_of(packet), nbytes, payload, offerer)
 
 
 @inner
 def start_send(port: Port, to: int, tag: int, element: int, data: int, nbytes: int) -> int:
-    """With the lock held. Returns 0, FAILED, or the Request of a long message."""
-    endpoint, rank = port.endpoint, to & MAX_PEERS - 1
+    """With the lock held. Returns 0, FAILED, or the Request of a message that has not left."""
+    hub, endpoint, rank, ends = port.hub, port.endpoint, to & MAX_PEERS - 1, to << 32 | port.id
     if rank == port.rank:
-        return _arrive(port.hub, to, port.id, tag, element, nbytes, data, Peer(0))
-    peer, ends = endpoint.peers.at(rank), to << 32 | port.id
+        return arrive(hub, ends, tag, element, nbytes, data, Peer(0))
+    if hub.wire:
+        return call(hub.wire.send, hub.wire, rank, ends, tag, element, data, nbytes)
+    peer = endpoint.peers.at(rank)
     if nbytes <= PACKET_BYTES:
-        return post(peer, route(PROTOCOL, WHOLE, element), tag, ends, 0, data, nbytes)
+        return post(peer, route(hub.protocol, WHOLE, element), tag, ends, 0, data, nbytes)
     request = new_request(endpoint, peer, data, nbytes)
-    if not request or bulk.offer(request, route(PROTOCOL, OFFERED, element), tag, ends) == FAILED:
+    if not request or bulk.offer(request, route(hub.protocol, OFFERED, element), tag, ends) == FAILED:
         return FAILED
     return request.address
 
 
 @inner
-def _check_call(port: Port) -> int:
+def check_call(port: Port) -> int:
     if port.busy or port.closed:
         return fail("another thread used thread {}'s handle. Each must use the one it was given.", port.id)
     return check_abort(port.endpoint)
@@ -208,15 +215,21 @@ def check_thread(port: Port, thread: int) -> int:
 
 
 @inner
+def mind_unsent(hub: Hub) -> None:
+    """After a send: a poller that naps does not yet wait for room."""
+    endpoint = hub.endpoint
+    if endpoint.backlogged or (endpoint.sockets and endpoint.sockets.unsent):
+        rouse(Port(hub.napper))
+
+
+@inner
 def _end_send(port: Port, request: Request, peer: Peer, nbytes: int) -> int:
     if request:
         if watch(port, request, Peer(0)) == FAILED:
             return FAILED
         free_request(request)
         return 0
-    endpoint = port.endpoint
-    if endpoint.backlogged or (endpoint.sockets and endpoint.sockets.unsent):
-        rouse(Port(port.hub.napper))  # It does not yet wait for room.
+    mind_unsent(port.hub)
     if peer.backlog:
         port.owed_bytes += nbytes + OVERHEAD_BYTES
         if port.owed_bytes > CREDIT_BYTES:
@@ -227,7 +240,7 @@ def _end_send(port: Port, request: Request, peer: Peer, nbytes: int) -> int:
 
 @routine
 def send(port: Port, to: int, tag: int, element: int, data: int, nbytes: int) -> int:
-    if _check_thread(port, to) or _check_call(port):
+    if _check_thread(port, to) or check_call(port):
         return FAILED
     enter(port.hub)
     outcome = start_send(port, to, tag, element & ELEMENT_MASK, data, nbytes)
@@ -268,7 +281,7 @@ def end_receive(port: Port, receive: Receive) -> None:
 @routine
 def recv(port: Port, source: int, tag: int, element: int, data: int, capacity: int, timeout_ns: int) -> int:
     """Returns FAILED or the state of `port.own`, which is POSTED if the time ran out."""
-    if (source != ANY_SOURCE and _check_thread(port, source)) or _check_call(port):
+    if (source != ANY_SOURCE and _check_thread(port, source)) or check_call(port):
         return FAILED
     receive, outcome = port.own, 0
     enter(port.hub)

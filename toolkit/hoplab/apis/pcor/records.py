@@ -31,10 +31,20 @@ class Receive(Letter):
     letter: Letter
 
 
+class Wire(Struct):
+    """Carries messages between engines in place of the endpoint's packets. Both routines need the lock."""
+
+    send: int  # (wire, rank, ends, tag, element, data, nbytes), with the result of `ports.start_send`.
+    poll: int  # (wire): 1 if anything moved, 0 if not, or FAILED.
+    moves: Atomic  # Polls that moved something.
+
+
 class Hub(Struct):
     lock: Atomic
     wanting: Atomic  # Threads that wait for the lock.
     endpoint: Endpoint
+    protocol: int  # That of its packets, unless it has...
+    wire: Wire
     ports: int  # The address of each serial's Port.
     serials: int
     cores: int

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol, Self
 
 from hoplab.apis.pcor import ports, turns
 from hoplab.apis.pcor.directory import Attributes, plain_attributes, plain_name
@@ -18,7 +18,7 @@ from hoplab.apis.pcor.warden import Outcome, Warden
 from hoplab.apis.pcor_types import Domain
 from hoplab.errors import CommError, StoppedError, UsageError
 from hoplab.native import system
-from hoplab.native.upcalls import checked
+from hoplab.native.upcalls import SetAsideError, checked
 from hoplab.transports.endpoint import MAX_PEERS
 from hoplab.transports.station import Station
 
@@ -49,12 +49,14 @@ class Life:
 
 
 class Runtime:
+    WARDEN_TYPE: ClassVar[type[Warden]] = Warden
+
     def __init__(self, main: Port, host: Host) -> None:
         self._main, self._host, self._hub = main, host, main.hub
         self._station = Station.of(main.endpoint)
         self.post = Post(host)
         self._warden_port = ports.find_port(self._hub, WARDEN)
-        self._warden = Warden(self._warden_port, self.post, self._launch, self._connect)
+        self._warden = self.WARDEN_TYPE(self._warden_port, self.post, self._launch, self._connect)
         self._lives = {main.id: Life(main, Domain(main.rank, 0))}
         self._threads: set[threading.Thread] = set()
         self._local_work: dict[int, tuple[Callable[..., Any], tuple[Any, ...]]] = {}
@@ -65,8 +67,8 @@ class Runtime:
         self.active = False
 
     @classmethod
-    def of(cls, port: Port) -> "Runtime":
-        runtime = Station.of(port.endpoint).for_this_call.get(cls)
+    def of(cls, port: Port) -> Self:
+        runtime = Station.of(port.endpoint).for_this_call.get(Runtime)
         if not (runtime and runtime.active):
             raise UsageError("this handle's program is over. Use the one that each call is given.")
         return runtime
@@ -108,7 +110,11 @@ class Runtime:
     def stuck(self) -> str | None:
         """Safe from any thread: what the threads wait for, if none has moved since the last look."""
         lives = [life.port for life in list(self._lives.values())]
-        return self._lookout.look(lives, self._warden_port, dict(self.post.waits))
+        return self._lookout.look(lives, self._warden_port, self._waits(lives))
+
+    def _waits(self, threads: list[Port]) -> dict[int, str]:
+        """What some of them wait for, where Python knows better than their ports."""
+        return dict(self.post.waits)
 
     def start(
         self, me: Port, function: Callable[..., Any], args: tuple[Any, ...], domain: Domain | None
@@ -231,7 +237,8 @@ class Runtime:
             turns.let_go(self._hub)
 
     def _break_down(self, error: BaseException) -> None:
-        if not isinstance(error, StoppedError):
+        # An interrupt that lands just as compiled code calls Python leaves no error set aside.
+        if not isinstance(error, StoppedError | SetAsideError):
             self._faults.append(error)
         self._abort()
 

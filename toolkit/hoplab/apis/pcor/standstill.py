@@ -15,7 +15,9 @@ class Lookout:
     def look(self, threads: list[Port], warden: Port, waits: dict[int, str]) -> str | None:
         """What they wait for, if each is in the same endless wait as before, and polling has gone on."""
         everyone = [*threads, warden]
-        before, self._blocks = self._blocks, [(port.id, port.blocks) for port in everyone]
+        wire = self._hub.wire  # What it carries may be no packet, which the owner would have counted.
+        counts = [(port.id, port.blocks) for port in everyone] + [(-1, wire.moves if wire else 0)]
+        before, self._blocks = self._blocks, counts
         polls, self._polls = self._polls, self._hub.polls
         moving = any(not port.blocked or port.deadline_ns for port in everyone)
         if moving or before != self._blocks or self._polls < polls + 2:

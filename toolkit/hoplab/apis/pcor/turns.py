@@ -120,6 +120,8 @@ def _release_watchers(hub: Hub, leaver: Port) -> None:
 def _poll(hub: Hub) -> int:
     hub.polls += 1
     packets = progress.progress(hub.endpoint)
+    if hub.wire and packets != FAILED:
+        packets = call(hub.wire.poll, hub.wire) or packets
     if hub.watchers:
         _release_watchers(hub, Port(0))
     return packets

@@ -39,7 +39,7 @@ class Warden:
         self._domains: list[set[int]] = [{port.rank}]
         self._parents = {port.rank: ROOT}
         self._accounts = Counter({port.rank: 1, ROOT: port.size})
-        self._awaited: dict[int, int | str] = {}  # The thread or the name that each asker waits for.
+        self._awaited: dict[int, object] = {}  # The thread or the name that each asker waits for.
         self._closed = False
         self.unjoined: dict[int, Outcome] = {}
 
@@ -137,7 +137,7 @@ class Warden:
             raise CommError(f"there is no {domain}. Make one in this call with new_domain.")
         return self._domains[domain.number]
 
-    def _take_askers(self, awaited: int | str | None) -> list[int]:
+    def _take_askers(self, awaited: object) -> list[int]:
         askers = [asker for asker, each in self._awaited.items() if each == awaited]
         for asker in askers:
             del self._awaited[asker]

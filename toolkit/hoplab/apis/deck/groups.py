@@ -1,0 +1,93 @@
+"""Groups of threads, and the collective service on them: `comm`'s calls and schedules, in DECK's messages."""
+
+from typing import Any
+
+import numpy as np
+
+from hoplab.apis import scripts
+from hoplab.apis.comm import Comm
+from hoplab.apis.comm_calls import forwarding_method
+from hoplab.apis.deck import mailboxes
+from hoplab.apis.deck.adapter import open_threads_channel
+from hoplab.apis.deck.mailboxes import OWNER_BITS
+from hoplab.apis.deck.matrices import Cut, find_cut
+from hoplab.apis.deck.message import Message, packing_of
+from hoplab.apis.deck.semaphores import WAITING_TAG
+from hoplab.apis.handle import check_rank, method
+from hoplab.apis.pcor.records import Port
+from hoplab.apis.scripts import BUCKETS, Library
+from hoplab.native.memory import load
+from hoplab.native.upcalls import check
+from hoplab.transports.station import Station
+
+
+def _as_in_comm(call: Any) -> Any:
+    """Where Python runs the body itself, the class holds it unwrapped."""
+    return method(call.__wrapped__) if hasattr(call, "__wrapped__") else forwarding_method(call)
+
+
+class Group(scripts.Group):
+    """One thread's place in a group: it is `rank` of `size` members."""
+
+    port: Port
+    mailbox_tag: int
+
+    @method
+    def thread(self, rank: int) -> int:
+        """A member's identity."""
+        check(check_rank(self, rank))
+        return load(self.members + 8 * rank)
+
+    @method
+    def mailbox(self, rank: int) -> int:
+        """The mailbox that a member has for this group."""
+        return self.mailbox_tag << OWNER_BITS | self.thread(rank)
+
+    @method
+    def multicast(self, message: Message) -> None:
+        """Post to the group's mailbox of each of the other members."""
+        for rank in range(self.size):
+            if rank != self.rank:
+                check(mailboxes.post(self.port, self.mailbox(rank), packing_of(message)))
+
+    @method
+    def cut(self, rows: int, columns: int, by: str = "rows") -> Cut:
+        """A matrix of this shape, dealt out to the members by "rows", "columns" or "blocks"."""
+        return Cut(check(find_cut(self, self.port.hub, rows, columns, by).address))
+
+    barrier = _as_in_comm(Comm.barrier)
+    bcast = _as_in_comm(Comm.bcast)
+    scatter = _as_in_comm(Comm.scatter)
+    gather = _as_in_comm(Comm.gather)
+    allgather = _as_in_comm(Comm.allgather)
+    alltoall = _as_in_comm(Comm.alltoall)
+    scatterv = _as_in_comm(Comm.scatterv)
+    gatherv = _as_in_comm(Comm.gatherv)
+    allgatherv = _as_in_comm(Comm.allgatherv)
+    alltoallv = _as_in_comm(Comm.alltoallv)
+    reduce = _as_in_comm(Comm.reduce)
+    allreduce = _as_in_comm(Comm.allreduce)
+    reduce_scatter = _as_in_comm(Comm.reduce_scatter)
+    scan = _as_in_comm(Comm.scan)
+
+
+def collectives_tag(number: int) -> int:
+    """Below every tag that has another use."""
+    return WAITING_TAG - 1 - number
+
+
+def mailbox_tag(number: int) -> int:
+    """Odd. The mailboxes that threads create have the even ones."""
+    return 2 * number + 1
+
+
+def new_group(port: Port, number: int, members: list[int]) -> Group:
+    station = Station.of(port.endpoint)
+    identities, buckets = np.array(members, np.int64), np.zeros(BUCKETS, np.int64)
+    group = station.new(Group, endpoint=port.endpoint, rank=members.index(port.id), size=len(members))
+    station.for_this_call[Group, group.address] = identities, buckets
+    # Members on one engine run their collectives at the same time, so each needs its own scratch.
+    Library(station, Library.of(group).planner, group)
+    group.update(members=identities.ctypes.data, buckets=buckets.ctypes.data, port=port)
+    tags = {"context": collectives_tag(number), "mailbox_tag": mailbox_tag(number)}
+    return group.update(channel=open_threads_channel(port), **tags)
