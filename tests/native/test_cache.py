@@ -56,6 +56,10 @@ def test_code_is_compiled_once_and_again_only_when_a_callee_changes_or_its_file_
     write_callee(checkout, 2)
     assert printed(start(checkout)) == ["2", "1"]
 
+    student = {"HOPLAB_CACHE": str(checkout / "own"), "HOPLAB_SHARED_CACHE": str(checkout / "cache")}
+    assert printed(start(checkout, **student)) == ["2", "0"]
+    assert not list((checkout / "own").rglob("ask-*"))
+
 
 def test_an_unwritable_cache_folder_falls_back_to_a_private_temporary_one(checkout):
     (checkout / "file").touch()

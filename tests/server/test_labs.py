@@ -11,6 +11,7 @@ import hoplab as hl
 from hoplab.cluster.cores import Cores
 from hoplab.cluster.policy import Policy, read_policy
 from hoplab.native import system
+from tests.server.waiting import until
 
 CPUS = system.cpus()
 several_cores = pytest.mark.skipif(len(CPUS) < 2 or not system.LINUX, reason="needs two cores, and pinning")
@@ -23,13 +24,6 @@ def another_lab_holding(cpus):
 
 def affinity(comm):
     return sorted(os.sched_getaffinity(0))
-
-
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 @several_cores
