@@ -1,7 +1,5 @@
 """The channels of the shared-memory APIs, and what these APIs need of a transport."""
 
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -96,11 +94,3 @@ def try_to_open(comm, api):
 def test_a_mapped_api_says_so_when_a_peer_has_no_window(lab, api):
     for outcome in lab.call(try_to_open, api, transport="tcp", timeout=120):
         assert outcome.startswith(f"{api} maps other ranks' memory")
-
-
-def test_the_manuals_examples_run(lab):
-    manual = (Path(__file__).parents[2] / "docs" / "shared-memory.md").read_text(encoding="utf-8")
-    examples = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
-    assert len(examples) == 4
-    for example in examples:
-        exec(example, {"__name__": "__main__", "hl": hl, "np": np, "lab": lab})

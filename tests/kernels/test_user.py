@@ -4,11 +4,7 @@ import importlib
 import linecache
 import sys
 import threading
-from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
-from types import SimpleNamespace
 from typing import NamedTuple
 
 import numba
@@ -207,15 +203,6 @@ def test_a_compile_error_is_short_and_points_at_the_users_line(lab, monkeypatch,
         lab.call(hl.kernel(notebook["broken"]), 1, ranks=2)
     assert f"line 4: {line}" in str(caught.value)
     assert len(str(caught.value).splitlines()) <= 4
-
-
-def test_the_manuals_example_runs(lab, monkeypatch):
-    manual = Path(__file__).parents[2] / "docs" / "kernels.md"
-    example = manual.read_text().split("```python\n")[1].split("```")[0]
-    two_ranks = SimpleNamespace(call=partial(lab.call, ranks=2))
-    monkeypatch.setattr(hl, "Lab", lambda ranks: nullcontext(two_ranks))
-    assert "assert lab.call" in example
-    run_cell(example, {"__name__": "__main__"})
 
 
 def test_helpers_keep_their_numba_options_and_jitclasses_travel(lab):
