@@ -16,6 +16,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 PATIENCE_SECONDS = 150  # A cold cache on a loaded machine.
+LATE = "[anywidget] Failed to initialize model"  # On a busy page. plots/patience.js recovers from it.
 SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false"},
 }
@@ -58,7 +59,7 @@ class Notebook:
         self.requests, self.errors = [], []
         page.on("request", lambda request: self.requests.append(request.url))
         page.on("websocket", lambda socket: self.requests.append(socket.url))
-        page.on("pageerror", lambda error: self.errors.append(str(error)))
+        page.on("pageerror", lambda error: LATE in str(error) or self.errors.append(str(error)))
         page.on("console", lambda line: line.text.startswith("hoplab:") and self.errors.append(line.text))
 
     def until(self, condition, what):

@@ -60,6 +60,7 @@ def bench(open_shared_notebook):
 def test_measured_points_stream_in_and_stop_keeps_them(bench):
     bench.press("Curves")
     expect(bench.status).to_contain_text(re.compile(r"72 points, roughly \d+ s"))
+    expect(bench.button("mpi")).to_be_disabled()
     bench.output.get_by_role("slider").last.press("End")  # So that the run cannot finish before Stop.
     bench.until(lambda: "64MiB" in bench.evaluate("repr(bench.study)"), "the new sizes")
     bench.button("Run").click()
@@ -84,6 +85,8 @@ def test_measured_points_stream_in_and_stop_keeps_them(bench):
     expect(bench.find(".hl-apis .bk-Figure")).to_have_count(2)
     bench.press("Counters")
     expect(bench.find(".hl-bars")).to_contain_text("control messages")
+    bench.press("Speed")
+    expect(bench.find(".hl-apis .bk-Figure")).to_have_count(2)
 
 
 def test_apis_show_their_programs_and_features(bench):

@@ -41,6 +41,14 @@ FIRST_POINT_ON_SCREEN = """() => {
   return [box.x + view.frame.x_scale.compute(x[0]), box.y + view.frame.y_scale.compute(y[0])];
 }"""
 
+IMPATIENT = """() => {
+  AbortSignal.timeout = () => {
+    const deadline = new AbortController();
+    queueMicrotask(() => deadline.abort());
+    return deadline.signal;
+  };
+}"""
+
 TICKS = """() => {
   const { below, left } = [...Bokeh.index].find((view) => view.model.type == "Figure").model;
   return [below[0].formatter.doFormat([0.5, 8, 65536], {}), left[0].formatter.doFormat([0.05, 1.2, 2e3], {})];
@@ -67,6 +75,8 @@ def test_plots_and_panels_live_offline_and_survive_a_reload(open_notebook):
     assert "3.07 ms at 1 KiB" in text
     assert page.locator("img[src=x]").count() == 0
 
+    # As on a busy page, this widget's module misses anywidget's deadline.
+    page.evaluate(IMPATIENT)
     panel = notebook.run_cell(1)
     notebook.until(lambda: notebook.plot(panel), "the panel")
     notebook.run_cell(2)

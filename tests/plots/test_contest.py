@@ -66,6 +66,12 @@ def test_the_finding_claims_what_the_times_and_intervals_allow(table, sentence):
     assert sentence in finding(contest)
 
 
+def test_the_finding_prefers_ranks_that_had_a_core_each():
+    crowded = [row | {"oversubscribed": True} for row in rows(8, a=[3, 3], b=[2, 2])]
+    assert "at 8 ranks, oversubscribed: b" in finding(*contests(crowded))
+    assert "at 4 ranks: a" in finding(*contests(crowded + rows(4, a=[1, 1], b=[2, 2])))
+
+
 def test_the_map_has_each_cells_winner_in_the_colour_of_its_curve():
     table = rows(4, a=[1, 3], b=[2, 2]) + rows(8, a=[2, 3], b=[2, 2])
     drawn = ContestMap(*contests(table))
@@ -75,8 +81,8 @@ def test_the_map_has_each_cells_winner_in_the_colour_of_its_curve():
         (0, 1): "b",
         (1, 1): "b",
     }
-    colours = drawn.root.renderers[0].data_source.data["colour"]
-    assert colours[1] == colours[3] != colours[2], "a tie is paler"
+    cells = drawn.root.renderers[0].data_source.data
+    assert cells["top"][2] < cells["top"][3], "a tie is thinner"
     curves = Chart.of(pd.DataFrame(table[:4])).series
     assert drawn.likeness().key == {series.label: series.look.colour for series in curves}
     assert picture.png(drawn.likeness()).startswith(b"\x89PNG")

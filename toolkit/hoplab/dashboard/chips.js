@@ -23,5 +23,3 @@ function render({ model, el }) {
   model.on("change:chips", draw);
   return () => model.off("change:chips", draw);
 }
-
-export default { render };

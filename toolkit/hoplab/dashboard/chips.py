@@ -9,6 +9,8 @@ import anywidget
 import traitlets
 from ipywidgets import HTML, HBox, Widget
 
+from hoplab.plots.patience import module
+
 
 @dataclass(frozen=True)
 class Option:
@@ -21,7 +23,7 @@ class Option:
 class Chips(anywidget.AnyWidget):
     """Reports clicks and shows what it is told to, so the choice lives in one place: with its owner."""
 
-    _esm = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
+    _esm = module(Path(__file__).with_suffix(".js"))
 
     name: traitlets.Unicode = traitlets.Unicode().tag(sync=True)
     chips: traitlets.List = traitlets.List().tag(sync=True)

@@ -16,6 +16,7 @@ from hoplab.predict import networks
 from hoplab.study import machine
 from hoplab.study.fields import AUTO, FIELDS
 from hoplab.study.study import Study
+from hoplab.study.values import ALL
 from hoplab.units import format_size
 
 SIZES = tuple(2**power for power in range(27))  # To 64 MiB: past every cache, yet seconds to measure.
@@ -56,6 +57,13 @@ class Choice:
             values = getattr(self, field)
             if self.applies(field) and (field == "ranks" or values != getattr(Choice, field)):
                 given[field] = list(values) if len(values) > 1 else values[0]
+        # With mpi, `all` would add the library's own algorithm.
+        if (
+            "mpi" not in self.api
+            and "algorithm" in given
+            and given["algorithm"] == [*algorithms.names(self.operation)]
+        ):
+            given["algorithm"] = ALL
         return given | ({"size": span} if self.applies("size") else {})
 
     def study(self) -> Study:

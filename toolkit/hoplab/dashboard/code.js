@@ -35,5 +35,3 @@ function render({ model, el }) {
   events.forEach((event) => model.on(event, draw));
   return () => events.forEach((event) => model.off(event, draw));
 }
-
-export default { render };

@@ -13,6 +13,8 @@ from pygments import highlight
 from pygments.formatters.html import HtmlFormatter
 from pygments.lexers.python import PythonLexer
 
+from hoplab.plots.patience import module
+
 LINE_CHARACTERS = 88
 
 
@@ -72,7 +74,7 @@ def script(code: Code) -> str:
 class CodeView(anywidget.AnyWidget):
     """Two listings, each with a button that copies it."""
 
-    _esm = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
+    _esm = module(Path(__file__).with_suffix(".js"))
 
     python_html: traitlets.Unicode = traitlets.Unicode().tag(sync=True)
     shell: traitlets.Unicode = traitlets.Unicode().tag(sync=True)

@@ -24,16 +24,20 @@ LABELS = {
 # What stands in the place of a menu that does not apply. A row with nothing to say is left out.
 INSTEAD = {
     "api": "",
-    "topology": "To compare topologies, choose a collective operation or a simulated origin.",
+    "topology": "To compare topologies, choose the origin simulated.",
     "network": "",
     "algorithm": "To compare algorithms, choose a collective operation such as allreduce.",
 }
+NEEDS_MPI = 'It needs engines under mpiexec: hl.workbench(hl.Lab(launcher="mpi")).'
 
 
 class Controls:
     """Holds `choice`, which is always valid, and calls `on_change` when the user alters it."""
 
-    def __init__(self, on_change: Callable[[], None], on_preset: Callable[[Preset], None]) -> None:
+    def __init__(
+        self, on_change: Callable[[], None], on_preset: Callable[[Preset], None], plain_lab: bool
+    ) -> None:
+        self._plain_lab = plain_lab
         self._on_change, self._busy = on_change, False
         self.choice: Choice = presets()[0].choice
         self.presets = Chips("Questions", on_preset, style="hl-presets")
@@ -82,11 +86,19 @@ class Controls:
         if change["new"] != getattr(self.choice, field):  # Otherwise it is the echo of `_show`.
             self.choose(replace(self.choice, **{field: change["new"]}))
 
+    def _options(self, field: str) -> list[Option]:
+        options = self.choice.options(field) if self.choice.applies(field) else []
+        if field == "api" and self._plain_lab:
+            return [
+                replace(one, valid=False, hint=NEEDS_MPI) if one.value == "mpi" else one for one in options
+            ]
+        return options
+
     def _show(self) -> None:
         choice = self.choice
         self._offer_presets()
         for field, chips in self.chips.items():
-            chips.offer(choice.options(field) if choice.applies(field) else [], getattr(choice, field))
+            chips.offer(self._options(field), getattr(choice, field))
         self.operation.value, self.operation.tooltip = choice.operation, OPERATIONS[choice.operation].summary
         self.size.value, self.size.disabled = choice.size, not choice.applies("size")
         for field, row in self._rows.items():

@@ -44,7 +44,9 @@ class Workbench:
         self._stale = self._code_open = False
         self._redraw_at = 0.0
         self._edition = self._session.edition  # Of the results that the run bar speaks of.
-        self._controls = Controls(self._on_choice, self._ask)
+        self._controls = Controls(
+            self._on_choice, self._ask, plain_lab=not self._session.lab._pool.layout.signature
+        )
         self._bar = RunBar(self._start_from_button, self.stop)
         self._tabs = [tab(self._session) for tab in discover()]
         self._tab = self._tabs[0]

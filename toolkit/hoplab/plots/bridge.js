@@ -111,5 +111,3 @@ function render({ model, el }) {
     model.send({ kind: "bye", view });
   };
 }
-
-export default { render };

@@ -18,6 +18,8 @@ from bokeh.document.events import DocumentChangedEvent, DocumentPatchedEvent
 from bokeh.model import Model
 from bokeh.util.paths import bokehjs_path
 
+from hoplab.plots.patience import module
+
 # Several times what a snapshot takes to draw, yet short enough that Stop is not held up.
 DRAW_SECONDS = 0.75
 
@@ -34,7 +36,7 @@ class Bridge(anywidget.AnyWidget):
     Callbacks set with Bokeh's `on_change` and `on_event` run in Python when the user acts in the browser.
     """
 
-    _esm = (_HERE / "bridge.js").read_text(encoding="utf-8")
+    _esm = module(_HERE / "bridge.js")
     _css = (_HERE / "bridge.css").read_text(encoding="utf-8")
 
     def __init__(self, root: Model | None = None) -> None:

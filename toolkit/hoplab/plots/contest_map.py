@@ -15,16 +15,16 @@ from hoplab.plots.contest import Contest, Heat
 from hoplab.plots.drawing import TOOLTIP, no_tex
 from hoplab.plots.finding import finding
 from hoplab.plots.likeness import Likeness
-from hoplab.plots.palette import PALETTE
+from hoplab.plots.palette import INK, PALETTE, paler
 from hoplab.plots.theme import FONT, add_titles, themed_figure, themed_legend
 from hoplab.units import format_time
 
 ROW_PIXELS, FRAME_PIXELS = 38, 130
 MOST_TICKS = 10
 CHARACTERS_ACROSS = 72  # Of the whole map, at 1,280 pixels.
-WHITE_IN_WIN, WHITE_IN_TIE = 0.28, 0.68
-INK = "#16191d"  # The cells are opaque and light, whatever the theme.
-TIES = "A pale cell is a tie: equal times, or intervals that overlap. Hover to see with whom."
+WHITE = 0.28  # In a cell's colour.
+WIN_HEIGHT, TIE_HEIGHT = 0.92, 0.5
+TIES = "A thin cell is a tie: equal times, or intervals that overlap. Hover to see with whom."
 
 Cell = tuple[int, int]  # Column and row.
 
@@ -93,8 +93,8 @@ class ContestMap:
 
         cells = [
             {"left": x - 0.5 + gap(x, y, x - 1), "right": x + 0.5 - gap(x, y, x + 1)}
-            | {"bottom": y - 0.46, "top": y + 0.46}
-            | {"colour": _paler(self._looks[name].colour, WHITE_IN_TIE if heat.leaders[1:] else WHITE_IN_WIN)}
+            | {"bottom": y - _height(heat) / 2, "top": y + _height(heat) / 2}
+            | {"colour": paler(self._looks[name].colour, WHITE)}
             | _tooltip(name, heat)
             for (x, y), (name, heat) in self.cells.items()
         ]
@@ -118,7 +118,7 @@ class ContestMap:
         items = []
         for name, look in self._looks.items():
             x, y = ([cell[part] for cell in marked[name]] or [-9] for part in range(2))  # Or out of sight.
-            swatch = self.root.quad([-9], [-9], [-9], [-9], color=_paler(look.colour, WHITE_IN_WIN))
+            swatch = self.root.quad([-9], [-9], [-9], [-9], color=paler(look.colour, WHITE))
             marks = self.root.scatter(x, y, marker=look.marker, size=7, fill_color=None, line_color=INK)
             items.append(LegendItem(label={"value": name}, renderers=[swatch, marks]))
         self.root.add_layout(themed_legend(items=items, title="fastest", glyph_height=16, spacing=4), "right")
@@ -132,8 +132,8 @@ def _name_ticks(axis: Any, names: list[str], most: int = MOST_TICKS) -> None:
     axis.axis_line_color = None
 
 
-def _paler(colour: str, white: float) -> str:
-    return "#" + "".join(f"{round(part + (255 - part) * white):02x}" for part in bytes.fromhex(colour[1:]))
+def _height(heat: Heat) -> float:
+    return TIE_HEIGHT if len(heat.leaders) > 1 else WIN_HEIGHT
 
 
 def _tooltip(name: str, heat: Heat) -> dict[str, str]:

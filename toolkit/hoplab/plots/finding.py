@@ -10,7 +10,10 @@ MOST_REIGNS = MOST_NAMES = 3  # More do not read as a sentence.
 
 
 def finding(contest: Contest) -> str:
-    """Along the sizes at the most ranks, unless only the ranks vary or the same rival leads everywhere."""
+    """Along the sizes, at the most ranks that have a core each.
+
+    Unless only the ranks vary, or the same rival leads everywhere.
+    """
     heats, lines = contest.heats, contest.lines
     one_size = len({heat.size_bytes for heat in heats}) == 1
     if one_size and len(heats) > 1:
@@ -18,11 +21,12 @@ def finding(contest: Contest) -> str:
     elif len(lines) > 1 and len(list(contest.reigns(heats))) == 1:
         along, unit, at = "size_bytes", "size and rank count", ""
     else:
-        heats = list(lines[-1])
+        heats = list(max(reversed(lines), key=lambda line: not line[0].best.get("oversubscribed")))
         fixed = ("ranks", "size_bytes") if len(heats) == 1 else ("ranks",)
         along, unit = "size_bytes", "size"
         at = " and ".join(filter(None, (describe(heats[0].best, column) for column in fixed)))
     opening = (contest.shared("origin").capitalize() or "Here") + f" at {at}" * bool(at)
+    opening += ", oversubscribed" * all(heat.best.get("oversubscribed") or False for heat in heats)
     doubt = "" if all(heat.one_mood for heat in heats) else " (uncertain: the machine's mood differed)"
     if not (slowest := max((ratio for heat in heats for ratio in heat.behind), default=0)):
         return f"{opening}: there is no detectable difference{doubt}."

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from bokeh.core.property.vectorization import Field, Value
-from bokeh.models import CustomJSTickFormatter, FixedTicker, LogScale, Range1d
+from bokeh.models import BasicTicker, CustomJSTickFormatter, FixedTicker, LogScale, Range1d
 
 from hoplab.plots.quantities import TIME
 
@@ -62,6 +62,8 @@ def _frame(axes: "Axes", root: Any) -> None:
             drawn.set_ticks(ticks, [axis.major_label_overrides.get(tick, tick) for tick in ticks])
         elif isinstance(axis.formatter, CustomJSTickFormatter) and axis.formatter.code == TIME.script:
             drawn.set_major_formatter(lambda value, _: TIME.format(value) if value else "0")
+        elif type(axis.ticker) is BasicTicker and axis.ticker.min_interval == 1:
+            axes.locator_params(name, integer=True, min_n_ticks=1)
         if isinstance(span, Range1d):
             axes.set(**{f"{name}lim": (span.start, span.end)})
         drawn.set_label_text(axis.axis_label or "")

@@ -9,7 +9,12 @@ from itertools import count, islice
 # Okabe and Ito's colour-blind-safe set, without the yellow that fades on white, and with grey for the black.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8A8F98")
 # One fewer than the colours, so that 42 series pass before a pair of them comes round again.
-MARKERS = ("circle", "square", "triangle", "diamond", "inverted_triangle", "hex")
+MARKERS = ("circle", "square", "triangle", "diamond", "inverted_triangle", "plus")
+INK = "#16191D"  # For what is drawn on a map, whose regions are opaque and light whatever the theme.
+
+
+def paler(colour: str, white: float) -> str:
+    return "#" + "".join(f"{round(part + (255 - part) * white):02x}" for part in bytes.fromhex(colour[1:]))
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ MARKERS = {
     "triangle": "^",
     "diamond": "d",
     "inverted_triangle": "v",
-    "hex": "H",
+    "plus": "P",
     "x": "X",
 }
 KINDS = ("svg", "pdf", "png")

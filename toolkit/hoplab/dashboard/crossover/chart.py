@@ -10,14 +10,15 @@ from bokeh.models import ColumnDataSource, FixedTicker, HoverTool
 from bokeh.models.annotations import Span, Title
 
 from hoplab.dashboard.crossover.cases import RANKS
-from hoplab.plots.palette import COLOURS
+from hoplab.plots.palette import COLOURS, INK, paler
 from hoplab.plots.theme import FONT, RULE_COLOUR, themed_figure
 from hoplab.synthesis.modes import DIRECT, FAMILIES, HALVING, MIXED, Mode, fastest
 
 LOWEST, HIGHEST = 1e-3, 1e3  # The ratios on the map. The lowest and the highest region go on beyond them.
 FAMILY_COLOURS = dict(zip(FAMILIES, (COLOURS[0], COLOURS[4], COLOURS[2], COLOURS[3]), strict=True))
-CROSSOVER_COLOUR = COLOURS[1]
-REGION_COLUMNS = ("left", "right", "bottom", "top", "colour", "alpha", "mode", "ranks", "cost", "span")
+SLIDERS_COLOUR = "#B33000"
+WHITE = 0.35  # In a region's colour.
+REGION_COLUMNS = ("left", "right", "bottom", "top", "colour", "mode", "ranks", "cost", "span")
 HEIGHT = 290
 
 
@@ -43,17 +44,13 @@ class ModeMap:
         self.root.xaxis.major_label_overrides = {int(math.log2(ranks)): f"{ranks:,}" for ranks in RANKS}
         self.root.xgrid.visible = False
         edges: dict[str, Any] = {side: side for side in ("left", "right", "bottom", "top")}
-        regions = self.root.quad(
-            **edges, fill_color="colour", fill_alpha="alpha", line_color=None, source=self.regions
-        )
+        regions = self.root.quad(**edges, fill_color="colour", line_color=None, source=self.regions)
         self.root.segment("left", "bottom", "right", "bottom", color=RULE_COLOUR, source=self.regions)
-        self.root.line("x", "y", color=CROSSOVER_COLOUR, line_width=2, source=self.crossovers)
-        self.root.line(
-            "x", "y", color=CROSSOVER_COLOUR, line_dash="dotted", line_width=2, source=self.pure_crossovers
-        )
-        self.root.scatter("x", "y", color=CROSSOVER_COLOUR, size=6, source=self.crossovers)
-        self.root.quad(**edges, fill_color=None, line_color=RULE_COLOUR, line_width=3, source=self.chosen)
-        self._ratio = Span(dimension="width", line_color=RULE_COLOUR, line_width=2, line_dash="dashed")
+        self.root.line("x", "y", color=INK, line_width=2, source=self.crossovers)
+        self.root.line("x", "y", color=INK, line_dash="dotted", line_width=2, source=self.pure_crossovers)
+        self.root.scatter("x", "y", color=INK, size=6, source=self.crossovers)
+        self.root.quad(**edges, fill_color=None, line_color=INK, line_width=2, source=self.chosen)
+        self._ratio = Span(dimension="width", line_color=SLIDERS_COLOUR, line_width=2, line_dash="dashed")
         self.root.add_layout(self._ratio)
         tips = [("P", "@ranks"), ("fastest", "@mode"), ("time", "@cost"), ("for ratios", "@span")]
         self.root.add_tools(HoverTool(renderers=[regions], tooltips=tips))
@@ -71,11 +68,11 @@ class ModeMap:
             mixes = [mode for mode in modes if mode.family == MIXED]
             for low, high, mode in _spans(winners):
                 # The more a mix combines, the deeper its shade.
-                alpha = 0.3 + 0.5 * (mixes.index(mode) + 1) / len(mixes) if mode in mixes else 0.55
+                white = 0.75 - 0.55 * (mixes.index(mode) + 1) / len(mixes) if mode in mixes else WHITE
                 cost = f"{mode.steps:,} tₛ + {mode.volume:,.6g} m·t₁"
                 span = f"{low:.3g} to {high:.3g}" if high < math.inf else f"from {low:.3g}"
                 box = (x - 0.48, x + 0.48, *_clipped(low, high))
-                rows.append((*box, FAMILY_COLOURS[mode.family], alpha, mode.name, ranks, cost, span))
+                rows.append((*box, paler(FAMILY_COLOURS[mode.family], white), mode.name, ranks, cost, span))
             changes = [
                 ratio
                 for (_, one), (ratio, other) in pairwise(winners)

@@ -13,14 +13,14 @@ from ipywidgets import HTML, HBox, IntSlider, Layout, SelectionSlider, VBox
 from hoplab.dashboard.chips import Chips, Option
 from hoplab.dashboard.code import Code, call, command
 from hoplab.dashboard.crossover.cases import NETWORKS, RANKS, Case, modes_of
-from hoplab.dashboard.crossover.chart import CROSSOVER_COLOUR, FAMILY_COLOURS, ModeMap
+from hoplab.dashboard.crossover.chart import FAMILY_COLOURS, SLIDERS_COLOUR, WHITE, ModeMap
 from hoplab.dashboard.crossover.viewer import WIDTH, Viewer
 from hoplab.dashboard.style import style
 from hoplab.errors import HoplabError
 from hoplab.plots.bridge import Bridge
 from hoplab.plots.likeness import Likeness
 from hoplab.plots.notebook import Picture
-from hoplab.plots.theme import RULE_COLOUR
+from hoplab.plots.palette import INK, paler
 from hoplab.synthesis.modes import OPERATIONS, Mode
 from hoplab.units import format_size, format_time
 
@@ -232,17 +232,20 @@ def _labelled(look: str, text: str) -> str:
 
 
 def _swatch(family: str, text: str) -> str:
-    return _labelled(f"height: 10px; background: {FAMILY_COLOURS[family]}aa", text)
+    return _labelled(f"height: 10px; background: {paler(FAMILY_COLOURS[family], WHITE)}", text)
 
 
 def _key() -> str:
     lines = {
-        "direct = best combining": f"solid {CROSSOVER_COLOUR}",
-        "direct = pure halving": f"dotted {CROSSOVER_COLOUR}",
-        "the sliders": f"dashed {RULE_COLOUR}",
+        "direct = best combining": f"solid {INK}",
+        "direct = pure halving": f"dotted {INK}",
+        "the sliders": f"dashed {SLIDERS_COLOUR}",
     }
     parts = [_swatch(family, family) for family in FAMILY_COLOURS]
-    parts += [_labelled(f"border-top: 2px {line}", text) for text, line in lines.items()]
+    parts += [
+        _labelled(f"border-top: 2px {line}; background: #ddd; outline: 4px solid #ddd", text)
+        for text, line in lines.items()
+    ]
     note = f"{MODELLED} Tap a region to open its schedule."
     return f'{"&emsp;".join(parts)}<br><span style="{MUTED}">{note}</span>'
 

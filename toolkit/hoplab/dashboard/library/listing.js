@@ -70,5 +70,3 @@ function render({ model, el }) {
   }
   return () => listeners.forEach(([event, listener]) => model.off(event, listener));
 }
-
-export default { render };

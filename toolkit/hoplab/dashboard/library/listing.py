@@ -8,12 +8,13 @@ import anywidget
 import traitlets
 
 from hoplab.formats.text import LARGEST_BYTES
+from hoplab.plots.patience import module
 
 
 class Listing(anywidget.AnyWidget):
     """Reports clicks and whole uploads. Files come in pieces: Jupyter drops a message of over 10 MiB."""
 
-    _esm = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
+    _esm = module(Path(__file__).with_suffix(".js"))
     _css = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
 
     entries: traitlets.List = traitlets.List().tag(sync=True)

@@ -4,9 +4,9 @@ import threading
 
 from hoplab.algorithms import registry as algorithms
 from hoplab.apis.registry import APIS
-from hoplab.cluster.pool import Pool
 from hoplab.errors import UnsupportedError
 from hoplab.kernels.cases import OPERATIONS, Case
+from hoplab.lab import Lab
 from hoplab.plots.chart import Row
 from hoplab.predict import Simulation, simulate
 from hoplab.predict.networks import DEFAULT_NETWORK
@@ -18,9 +18,9 @@ from hoplab.study.replayed import record
 STREAMED = 8  # Messages of a stream: enough to see its pace.
 
 
-def replay(row: Row, pool: Pool, stop: threading.Event) -> tuple[Simulation, str]:
+def replay(row: Row, lab: Lab, stop: threading.Event) -> tuple[Simulation, str]:
     """The simulation, and a sentence that says of what."""
-    program, what = _program(row, pool, stop)
+    program, what = _program(row, lab, stop)
     options = {name: row[name] for name in SIMULATOR_FIELDS if row.get(name) is not None}
     network = row.get("network") or DEFAULT_NETWORK
     simulation = simulate(program, row.get("topology") or "full", network, stop=stop, **options)
@@ -32,7 +32,7 @@ def replay(row: Row, pool: Pool, stop: threading.Event) -> tuple[Simulation, str
     )
 
 
-def _program(row: Row, pool: Pool, stop: threading.Event) -> tuple[Program, str]:
+def _program(row: Row, lab: Lab, stop: threading.Event) -> tuple[Program, str]:
     operation, api, ranks, size_bytes = map(row.get, ("operation", "api", "ranks", "size_bytes"))
     if row["origin"] == "imported" or operation not in OPERATIONS or not ranks or size_bytes is None:
         raise UnsupportedError("The file does not say which messages were sent.")
@@ -40,10 +40,10 @@ def _program(row: Row, pool: Pool, stop: threading.Event) -> tuple[Program, str]
         api in APIS
         and not APIS[api].baseline
         and row.get("topology") in (None, "full")
-        and pool.ranks >= ranks
+        and lab._pool.ranks >= ranks
     ):
         chosen = {name: row.get(name) for name in ("algorithm", "root", "dtype")}
-        (program,), _ = record(pool, Case(operation, size_bytes, api, **chosen), ranks, (1,), stop, None)
+        (program,), _ = record(lab._pool, Case(operation, size_bytes, api, **chosen), ranks, (1,), stop, None)
         return program, f"The messages that {api} sent in one more call"
     if OPERATIONS[operation].collective:
         if Spec.parse(row.get("algorithm") or "").name not in algorithms.names(operation):

@@ -25,7 +25,7 @@ def samples_of(row: Row, results: Results) -> pd.DataFrame:
 def caption(samples: pd.DataFrame) -> str:
     left_out = int((~samples["used"]).sum())
     text = f"{len(samples)} timed batches. The line is the median, and the band its 95% interval."
-    return text + f" Crosses mark {left_out} left out: disturbed, or in another mood." * bool(left_out)
+    return text + f" Left out, and crossed: {left_out}, disturbed or in another mood." * bool(left_out)
 
 
 def plot(row: Row, samples: pd.DataFrame, height: int) -> figure:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from html import escape
+from pathlib import Path
 
 import anywidget
 from bokeh.model import Model
@@ -18,6 +19,7 @@ from hoplab.errors import HoplabError, StoppedError
 from hoplab.plots.bridge import Bridge
 from hoplab.plots.chart import Row, describe
 from hoplab.plots.likeness import Likeness
+from hoplab.plots.patience import module
 from hoplab.plots.quantities import format_bandwidth
 from hoplab.units import format_size, format_time
 
@@ -35,13 +37,7 @@ NO_SAMPLES = {
 
 
 class _Reveal(anywidget.AnyWidget):
-    """Scrolls its parent into sight when sent a message."""
-
-    _esm = """export default { render({ model, el }) {
-      const reveal = () => setTimeout(() => el.parentElement?.scrollIntoView({ block: "nearest" }), 100);
-      model.on("msg:custom", reveal);
-      return () => model.off("msg:custom", reveal);
-    } };"""
+    _esm = module(Path(__file__).with_name("reveal.js"))
 
 
 class PointView:
@@ -53,7 +49,7 @@ class PointView:
         self.pictures: list[Likeness] = []
         self.heading, self.counts = HTML().add_class("hl-heading"), HTML()
         self.samples, self.timeline = _Pane("Samples"), _Pane("Timeline")
-        self._reveal = _Reveal().add_class("hl-style")
+        self._reveal = _Reveal(layout={"display": "none"})
         closer = Chips("Point", lambda _: self.close())
         closer.offer([Option(None, "Close")])
         panes = HBox([self.samples.root, self.timeline.root]).add_class("hl-panes")
@@ -98,7 +94,7 @@ class PointView:
     def _trace(self, row: Row, stop: threading.Event) -> None:
         root, key = None, {}
         try:
-            simulation, caption = replay(row, self._session.lab._pool, stop)
+            simulation, caption = replay(row, self._session.lab, stop)
             drawn = timeline.Timeline(simulation, HEIGHT)
             root, key = drawn.root, drawn.key
         except StoppedError:
@@ -122,6 +118,7 @@ class _Pane:
     def show(self, caption: str, root: Model | None = None, key: str = "") -> None:
         self.bridge.show(root)
         self.caption.value = key + markup.remarks(caption)
+        (self.root.remove_class if root else self.root.add_class)("hl-bare")
 
 
 def _name(row: Row) -> str:
@@ -143,11 +140,17 @@ def _heading(row: Row) -> str:
 
 def _counts(row: Row) -> str:
     def text(column: str) -> str:
+        if not row[column]:
+            return "0"
         return format_size(row[column]) if "bytes" in column else counters.figure(column, row[column])
 
     cells = "".join(
-        f"<div><dt>{markup.hinted(*words)}</dt><dd>{text(column)}</dd></div>"
+        f"<div><small>{markup.hinted(*words)}</small><b>{text(column)}</b></div>"
         for column, words in COUNTS.items()
         if row.get(column) is not None
     )
-    return f"<dl>{cells}</dl>" if cells else markup.remarks("Nothing was counted for this point.")
+    return (
+        f'<div class="hl-counts">{cells}</div>'
+        if cells
+        else markup.remarks("Nothing was counted for this point.")
+    )

@@ -80,7 +80,7 @@ class Scene:
         ranks = "".join(
             f'<i style="background: {colour}"></i>{doing}' for doing, colour in self.timeline.key.items()
         )
-        shading = ". The more ranks, the stronger the colour" * self.timeline.merged
+        shading = ". Paler is less busy" * self.timeline.merged
         return f"<span>{links}</span><span>{ranks}{shading}</span>"
 
 
