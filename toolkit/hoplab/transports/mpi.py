@@ -1,7 +1,8 @@
 """The transport `mpi`: each packet is a message of the installed library.
 
 A long message is offered like any other. Once its receive is posted, the library moves it from array to
-array, by whatever it has for that.
+array, by whatever it has for that. The library may end a send before its receive, and APIs rely on a message
+having landed before whatever its sender says next. So the send also waits for the receiver's word.
 """
 
 import os
@@ -26,6 +27,7 @@ from hoplab.transports.endpoint import (
     Peer,
     Request,
     Transport,
+    kind_of,
     route,
 )
 from hoplab.transports.packets import HEADER_BYTES, deliver, post
@@ -34,6 +36,7 @@ from hoplab.transports.progress import wake
 from hoplab.transports.station import Carrier, Station
 
 PROTOCOL = 254
+SEND_WHOLE, LANDED = range(2)
 PACKET_TAG = 0  # Each long message has a tag of its own.
 SLOTS = 64  # Packets on their way at once: a window of OSU's.
 SLOT_BYTES = 64 + HEADER_BYTES + PACKET_BYTES  # A request on a line of its own, and then its packet.
@@ -136,16 +139,29 @@ def accept(request: Request, offered: Offer) -> int:
     if request.combine or request.nbytes > LARGEST_COUNT:
         request.moved = 0
         return post(peer, route(bulk.PROTOCOL, bulk.SEND_PIECES, 0), offered.index, request.index, 0, 0, 0)
+    request.moved = offered.index  # Kept for LANDED.
     courier.last_tag = courier.last_tag % courier.largest_tag + 1
     if _begin(request, 1, courier.last_tag) == FAILED:
         return FAILED
-    return post(peer, PROTOCOL, offered.index, courier.last_tag, 0, 0, 0)
+    return post(peer, route(PROTOCOL, SEND_WHOLE, 0), offered.index, courier.last_tag, 0, 0, 0)
+
+
+@inner
+def _end_half(send: Request) -> None:
+    """The library's end of a send and the receiver's word come in either order."""
+    send.moved += 1
+    if send.moved == 2:
+        send.state = DONE
 
 
 @routine
-def send_whole(endpoint: Endpoint, peer: Peer, packet: Packet, payload: int) -> int:
-    """The handler of what `accept` posts."""
+def handle(endpoint: Endpoint, peer: Peer, packet: Packet, payload: int) -> int:
+    """A packet's tag is the index of this rank's send."""
     request = endpoint.requests.at(packet.tag)
+    if kind_of(packet) == LANDED:
+        _end_half(request)
+        return 0
+    request.moved = 0
     endpoint.sent += 1
     endpoint.bytes_moved += request.nbytes
     return _begin(request, 0, packet.first)
@@ -158,9 +174,13 @@ def _try_transfer(courier: Courier) -> int:
     over = native.finish(courier.mpi, transfer)
     if not over:
         _enqueue(courier, transfer)
-    elif over == 1:
+    elif over == 1 and receiving:
         request.state = DONE
-        courier.endpoint.received += receiving
+        courier.endpoint.received += 1
+        courier.endpoint.control_packets += 1
+        return post(request.peer, route(PROTOCOL, LANDED, 0), request.moved, 0, 0, 0, 0) or 1
+    elif over == 1:
+        _end_half(request)
     return over
 
 
@@ -233,7 +253,7 @@ class World(Carrier):
     def start(self, ways: list[str]) -> Transport:
         if self._served != self._endpoint.epoch:
             self._served = self._endpoint.epoch
-            self._station.serve(PROTOCOL, send_whole, self._endpoint)
+            self._station.serve(PROTOCOL, handle, self._endpoint)
         return self._courier
 
     def stop(self) -> None:
