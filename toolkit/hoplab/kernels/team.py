@@ -1,6 +1,7 @@
 """How the ranks of a measurement agree with each other between batches. It compiles nothing of its own."""
 
 import contextlib
+import os
 import shutil
 import socket
 import tempfile
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from hoplab.apis.scripts import run_collective
+from hoplab.errors import UnsupportedError
 from hoplab.native import system
 from hoplab.native.spans import BYTES
 from hoplab.native.upcalls import checked
@@ -53,11 +55,21 @@ class Team:
 
     @contextlib.contextmanager
     def socket_folder(self) -> Iterator[str]:
-        """One folder for all ranks, which only this user can enter. It is gone once rank 0 leaves."""
-        usual = tempfile.gettempdir()
-        short = usual if len(usual.encode()) < PATH_BYTES // 2 else "/tmp"
-        folder = tempfile.mkdtemp(prefix="hoplab-", dir=short) if self.rank == 0 else ""
+        """One folder for all ranks, which only this user can enter. It is gone once rank 0 leaves.
+
+        If it can be, it is inside the Lab's own, which is removed even after this engine has been killed.
+        """
+        folder = refusal = ""
         try:
+            if self.rank == 0:
+                usual = os.environ.get("HOPLAB_SCRATCH") or tempfile.gettempdir()
+                short = usual if len(usual.encode()) < PATH_BYTES // 2 else "/tmp"
+                folder = tempfile.mkdtemp(prefix="hoplab-", dir=short)
+        except OSError as error:
+            refusal = f"cannot make a folder for its sockets ({error}). Make room, or set TMPDIR."
+        try:
+            if refusal := self.first_text(refusal):
+                raise UnsupportedError(refusal)
             yield self.first_text(folder)
         finally:
             if folder:
