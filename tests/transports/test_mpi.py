@@ -27,6 +27,13 @@ def measure(library, cases, ranks):
     return labs.rig(library).run("hoplab.kernels.measure:measure", cases, 1, ranks=ranks)[0]
 
 
+@pytest.mark.parametrize("api", ["am", "fm"])
+def test_a_long_message_has_landed_before_its_sender_goes_on(library, api):
+    """These two take the sender's next packet as the sign that it has."""
+    intact, _, wrong = sum(labs.rig(library).run("soak.traffic:exchange", api, "mpi", 20_000, 1))
+    assert (intact, wrong) == (20_000 + 4 * 3 * 4, 0)
+
+
 def test_the_librarys_collectives_and_ours_over_it_match_numpy(library):
     cases = [Case(name, 808 * (name != "barrier"), "mpi", algorithm="vendor", root=1) for name in COLLECTIVES]
     cases += [Case("pingpong", 100_000, "mpi"), Case("allreduce", 100_000, "mpi", algorithm="ring")]

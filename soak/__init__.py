@@ -1,0 +1,1 @@
+"""Long, seeded trials of what hoplab promises under load and under faults."""

@@ -1,0 +1,83 @@
+"""What the soak's notebooks run: ordinary uses of one Lab."""
+
+import gc
+import signal
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import hoplab as hl
+from soak.notebook import Step, tell
+from soak.trial import BrokenPromiseError
+
+STOP_BUTTON = signal.SIGUSR1
+CALL_SECONDS = 0.25
+
+_lab: hl.Lab | None = None
+
+
+def lab() -> hl.Lab:
+    assert _lab is not None
+    return _lab
+
+
+def new_lab(ranks: int) -> None:
+    """Its engines start with the next cell."""
+    global _lab
+    if _lab:
+        _lab.close()
+    _lab = hl.Lab(ranks)
+
+
+def check_lab() -> None:
+    """The Lab must give a right answer."""
+    _check(lab().call(_add_ranks, 0.0))
+    gc.collect()
+
+
+def study(fields: dict[str, Any], path: Path | None = None) -> tuple[str, list[dict[str, Any]]]:
+    """Its state and its rows. The first step says that it has begun, and can be stopped."""
+    run = lab().start(hl.Study(**fields), save=path)
+    signal.signal(STOP_BUTTON, lambda *_: run.stop())
+    tell(Step([]))
+    run.watch(lambda _, rows: tell(Step(rows)) if rows else None)
+    rows = run.wait().table.to_dict("records")
+    return run.state, [{str(name): value for name, value in row.items()} for row in rows]
+
+
+def calls(transport: str, first_edit: int | None) -> None:
+    """For ever: calls of plain Python, or of a kernel that is edited each time, and so compiles."""
+    tell(Step([]))
+    while True:
+        if first_edit is None:
+            _check(lab().call(_add_ranks, CALL_SECONDS, transport=transport))
+        else:
+            first_edit += 1
+            _check(lab().call(_edited(first_edit), transport=transport))
+        tell(Step([]))
+
+
+def _check(totals: list[int]) -> None:
+    if totals != [sum(range(lab().ranks))] * lab().ranks:
+        raise BrokenPromiseError(f"the ranks' sum came out as {totals}")
+
+
+def _add_ranks(comm: Any, seconds: float) -> int:
+    deadline, got = time.monotonic() + seconds, np.ones(2, np.int64)
+    while got[1]:
+        comm.allreduce(np.array([comm.rank, time.monotonic() < deadline]), got)
+    return int(got[0])
+
+
+def _edited(edit: int) -> Callable[..., Any]:
+    def add_ranks(comm: Any) -> int:
+        out, got = np.empty(1, np.int64), np.empty(1, np.int64)
+        out[0] = comm.rank + edit
+        for _ in range(20_000):
+            comm.allreduce(out, got)
+        return got[0] - comm.size * edit
+
+    return hl.kernel(add_ranks)

@@ -1,0 +1,1 @@
+"""Each part has a docstring for the help text, and `run(trial)`."""
