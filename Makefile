@@ -4,7 +4,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: help lab test lint bench labs
+.PHONY: help lab test lint bench labs soak
 
 help:
 	@echo "make lab     open JupyterLab on the workbench"
@@ -12,6 +12,7 @@ help:
 	@echo "make lint    check style, types and layers"
 	@echo "make bench   compare with MPI and the machine's limits"
 	@echo "make labs    run the course's notebooks at full size"
+	@echo "make soak    look for lost messages, hangs and leaks, at length"
 
 lab: $(VENV)/.installed
 	$(BIN)/hoplab lab $(ARGS)
@@ -30,6 +31,9 @@ bench: $(VENV)/.installed
 
 labs: $(VENV)/.installed-test
 	HOPLAB_LABS=full $(BIN)/python -m pytest -m labs --durations=0 $(ARGS)
+
+soak: $(VENV)/.installed
+	$(BIN)/python -m soak $(ARGS)
 
 # pip is the last thing that venv makes, so an attempt that failed halfway is made again.
 $(BIN)/pip:

@@ -9,7 +9,20 @@ from typing import Annotated
 import typer
 
 from hoplab import __version__
-from hoplab.cli import fit, grade, importing, lab, listing, report, run, simulate, synthesize, topology, tune
+from hoplab.cli import (
+    doctor,
+    fit,
+    grade,
+    importing,
+    lab,
+    listing,
+    report,
+    run,
+    simulate,
+    synthesize,
+    topology,
+    tune,
+)
 from hoplab.errors import HoplabError, UsageError
 
 FAULT, MISTAKE, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141  # The last two as shells report those signals.
@@ -25,6 +38,7 @@ app.command("fit")(fit.command)
 app.command("synthesize")(synthesize.command)
 app.command("simulate")(simulate.command)
 app.command("grade")(grade.command)
+app.command("doctor")(doctor.command)
 app.command("list")(listing.command)
 
 
