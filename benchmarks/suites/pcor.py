@@ -16,6 +16,7 @@ from hoplab.study.multithreading import list_cases, tabulate
 
 MOST_SLOWDOWN = 2.0
 FEW, MANY, WINDOW = 2, 64, 64
+COMPUTE_US = 20  # Of the order of a round trip over TCP.
 ROUNDS = 60  # So that enough are left in one mood.
 TARGET = "hoplab.kernels.multithreading:measure"
 
@@ -26,6 +27,7 @@ def run(options: Options, report: Report) -> None:
         _rate(pool, report)
         if not options.quick:
             _sweep(pool, report)
+            _hiding(pool, report)
 
 
 def _latency(report: Report) -> None:
@@ -63,3 +65,11 @@ def _sweep(pool: Pool, report: Report) -> None:
         report.row(
             row["polling"], row["threads"], row["latency_us"], row["rate_per_s"] / 1e6, row["fairness"]
         )
+
+
+def _hiding(pool: Pool, report: Report) -> None:
+    cases = list_cases([2, 4, 8], 1, "turns", COMPUTE_US)
+    table = tabulate(cases, pool.run(TARGET, cases, ENOUGH_ROUNDS, "tcp", ranks=2)[0])
+    report.table(f"tcp, {COMPUTE_US} µs of computing a turn", "threads", "latency µs", "million/s", "hidden")
+    for row in table.to_dict("records"):
+        report.row(row["threads"], row["latency_us"], row["rate_per_s"] / 1e6, row["hidden"])

@@ -224,6 +224,11 @@ def test_threads_make_shared_arrays_at_the_same_time(lab):
     assert lab.call(main, ranks=1) == [[True] * 4]
 
 
+def test_a_kernel_that_starts_a_thread_is_told_to_be_plain_python(lab):
+    with pytest.raises(hl.KernelError, match=r"(?s)'start'.*compiled=False"):
+        lab.call(hl.kernel(lambda me: me.start(1), api="pcor"), ranks=1)
+
+
 def test_a_program_of_threads_cannot_be_recorded(lab):
     with pytest.raises(hl.HoplabError, match="one thread a rank"):
         lab.record(program(lambda me: None), ranks=2)

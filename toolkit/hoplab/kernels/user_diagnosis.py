@@ -10,6 +10,8 @@ from hoplab.kernels.user_link import nested_code
 
 MAX_CAUSE_CHARACTERS = 400  # A few lines; the names of types can run to pages.
 REMEDY = "Kernels take numba's subset of Python. Without @kernel, the function runs as plain Python."
+# Without @kernel a function gets `comm`, which has no threads.
+THREADS_REMEDY = "Some of a thread's calls need plain Python: add compiled=False to @kernel."
 
 _PREAMBLES = ("Failed in nopython mode", "- Resolution failure")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -17,6 +19,7 @@ _PLACE = re.compile(
     r'(?:^During: .* at|Raised from) (.+) \((\d+)\)$|^\s*File "(.+)", line (\d+):$', re.MULTILINE
 )
 _REFUSAL = re.compile(r"raised a specific error:\n\s*\w+Error: (?!Failed in nopython)(.+)")
+_THREADS_CALL = re.compile(r"Unknown attribute '\w+' of type hoplab\.apis\.(pcor\.Thread|deck\.Deck)")
 _REWORDINGS = {
     r"NameError: (name '\w+' is not defined)": r"\1",
     r"Untyped global name ('\w+'): Cannot .* <class '(.+?)'>.*": r"compiled code cannot use \1, a \2",
@@ -40,7 +43,8 @@ def diagnose(kernel: CodeType, error: Exception, functions: list[FunctionType]) 
             places.setdefault((Path(filename).name, line), Place(filename, line, ""))
     fallback = _undefined_name(text, functions) or Place(kernel.co_filename, kernel.co_firstlineno, "")
     message = f"the kernel {kernel.co_name} does not compile: {_cause(text) or type(error).__name__}."
-    return CompileError(f"{message}\n{REMEDY}", list(places.values()) or [fallback])
+    remedy = THREADS_REMEDY if _THREADS_CALL.search(message) else REMEDY
+    return CompileError(f"{message}\n{remedy}", list(places.values()) or [fallback])
 
 
 def _undefined_name(text: str, functions: list[FunctionType]) -> Place | None:
