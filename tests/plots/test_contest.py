@@ -45,7 +45,7 @@ def rows(ranks=4, spread=0.0, origin="simulated", **times_us):
         (rows(a=[1, 3, 1, 3, 1], b=[2] * 5), "the lead keeps changing, and a is fastest at 3 of 5 sizes"),
         (
             rows(4, a=[1], b=[2]) + rows(8, a=[3], b=[2]),
-            "at 1 KiB: a is fastest at 4 ranks: and b at 8 ranks",
+            "at 1 KiB: a is fastest at 4 ranks, and b at 8 ranks",
         ),
         (
             rows(4, a=[1, 1], b=[2, 2]) + rows(8, a=[1, 1], b=[2, 2]),
