@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import hoplab as hl
 from benchmarks.layouts import layout
 from benchmarks.rig import Rig
-from hoplab.apis.registry import APIS
+from hoplab.apis.registry import APIS, STACKS
 from hoplab.native.isolation import can_isolate
 from hoplab.units import format_size
 from soak.traffic import WILDCARDS
@@ -35,7 +35,9 @@ ROUTES = {
     "mpich": Route("mpi", (2, 4), 1),
     "openmpi": Route("mpi", (2, 4), 1),
     "hympi": Route("hybrid", (6,), 0.5),
+    **{stack: Route(stack, (2, 4), 1) for stack in STACKS},
 }
+ON_A_LAB = ("shm", "tcp", *STACKS)  # The others get a rig, in a network of its own.
 
 
 def run(trial: Trial) -> None:
@@ -83,11 +85,12 @@ def _apis(name: str) -> list[str]:
     """Those that the route can carry, which leaves out the baselines in plain Python."""
     transport = ROUTES[name].transport
     needed = "tcp" if transport == "hybrid" else transport  # Islands cannot map each other's memory.
-    return [WILDCARDS, *(api.name for api in APIS.values() if needed in api.transports and not api.python)]
+    names = [api.name for api in APIS.values() if needed in api.transports and not api.python]
+    return [WILDCARDS, *names] if "comm" in names else names
 
 
 def _is_available(trial: Trial, name: str) -> bool:
-    if name in ("shm", "tcp") or can_isolate():
+    if name in ON_A_LAB or can_isolate():
         return True
     trial.skipped.append(f"the route {name}, which needs a network namespace")
     return False
@@ -95,7 +98,7 @@ def _is_available(trial: Trial, name: str) -> bool:
 
 @contextmanager
 def _ranks(name: str, lab: hl.Lab) -> Iterator[Callable[..., list[Any]]]:
-    if name in ("shm", "tcp"):
+    if name in ON_A_LAB:
         yield partial(lab._pool.run, timeout=CALL_SECONDS)
     else:
         with Rig(*layout(name)) as rig:

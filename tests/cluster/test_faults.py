@@ -2,14 +2,19 @@
 
 import os
 import signal
+import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import hoplab as hl
+from hoplab.cluster.agent import Agent
+from hoplab.kernels.user import Activity
 from hoplab.kernels.user_pickle import Packer
+from hoplab.native.upcalls import checked, upcall
 
 
 @pytest.fixture(autouse=True)
@@ -165,3 +170,16 @@ def test_calls_from_several_threads_take_turns(lab):
     for thread in threads:
         thread.join(60)
     assert answers == {1: [0], 2: [1, 1], 3: [3, 3, 3]}
+
+
+def test_an_interrupt_is_not_raised_where_ctypes_would_swallow_it():
+    aborted = SimpleNamespace(_activity=Activity.INTERPRETING, _aborted_epoch=1, _epoch=1)
+
+    @upcall
+    def interrupted(depth: int) -> int:
+        Agent._interrupt(aborted, 0, sys._getframe(depth))
+        return 7
+
+    assert checked(interrupted(1)) == 7
+    with pytest.raises(hl.StoppedError):
+        checked(interrupted(0))

@@ -13,6 +13,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppres
 from dataclasses import dataclass, replace
 from functools import partial
 from queue import Empty, SimpleQueue
+from types import FrameType
 from typing import Any
 
 import cloudpickle
@@ -34,6 +35,7 @@ from hoplab.units import format_size
 
 NODE_MODULE = "hoplab.kernels.node"
 INTERRUPT_SIGNAL = signal.SIGUSR1  # ipykernel swaps its own handler of SIGINT in and out.
+UPCALL_ENTRY = "Upcall.__init__.<locals>.enter"
 SECOND_LOOK_SECONDS = 0.07  # A rank counts as waiting only after two naps of up to 20 ms between looks.
 
 
@@ -162,7 +164,9 @@ class Agent:
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, held)
 
-    def _interrupt(self, *_: object) -> None:
+    def _interrupt(self, _: int, frame: FrameType | None) -> None:
+        if frame and frame.f_code.co_qualname == UPCALL_ENTRY:
+            return  # ctypes would swallow the error. The compiled caller sees the abort word anyway.
         if self._activity is Activity.INTERPRETING and self._aborted_epoch == self._epoch:
             raise StoppedError("the call was stopped.")
 
