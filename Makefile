@@ -18,7 +18,7 @@ lab: $(VENV)/.installed
 	$(BIN)/hoplab lab $(ARGS)
 
 test: $(VENV)/.installed-test$(EXTRAS)
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
