@@ -22,6 +22,7 @@ METHODS = [
     {"preconditioner": "diagonal", "plume_solver": "jacobi"},
     {"preconditioner": "none", "solver": "gmres", "restart": 5},
     {"transport": "tcp", **PIPELINED},
+    {"api": "deck", "transport": "sisci/shm", **PIPELINED},
     *({"api": api.name, **PIPELINED} for api in APIS.values() if not api.baseline),
     *({"allreduce": name, **PIPELINED} for name in algorithms.names("allreduce")),
     *({"exchange": "allgather", "allgather": name, **PIPELINED} for name in algorithms.names("allgather")),
@@ -109,6 +110,13 @@ def test_a_prediction_charges_each_reduction_the_networks_latency(polluted):
     pair = slow.loc["cg", 2]
     assert pair.time_us / 1e6 == pytest.approx(pair.messages / 2, rel=0.05)
     assert slow.time_us["pipelined_cg", 4] < 0.85 * slow.time_us["cg", 4]
+
+
+def test_a_prediction_follows_the_api_and_skips_what_cannot_be(polluted):
+    apis, shapes = ["sisci", "gm", "mpi"], ["ring", "hypercube"]
+    table = polluted().predict(1, ranks=3, network="myrinet-gm", topology=shapes, api=apis)
+    assert table["status"].str.startswith("ok").tolist() == [True, True, *[False] * 4]
+    assert "nothing can be recorded" in table["status"][2] and (table["time_us"][:2] > 500).all()
 
 
 def test_a_live_run_streams_takes_releases_and_keeps_its_state(polluted, assert_alike):

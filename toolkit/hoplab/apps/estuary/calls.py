@@ -19,6 +19,7 @@ def ask(lab: Lab, function: str, ranks: int, *arguments: object, **options: Any)
     with _status_line() as show:
         options["on_progress"] = options.get("on_progress") or show
         answers = lab._pool.run(f"{ENGINE}:{function}", *arguments, ranks=ranks, **options)
-    if isinstance(answers[0], HoplabError):
-        raise answers[0]
+    for answer in answers:
+        if isinstance(answer, HoplabError):
+            raise answer
     return answers

@@ -12,7 +12,7 @@ from hoplab.apps.estuary.records import Frame, Job, Orders, Release, State, Step
 from hoplab.errors import StoppedError
 from hoplab.lab import Lab
 
-PATIENCE_SECONDS = 5  # For the engines to end the batch of steps that is under way.
+PATIENCE_SECONDS = 20  # For the engines to stop, beyond the time of a few batches of steps.
 
 
 class Live:
@@ -31,6 +31,7 @@ class Live:
         self._orders = Orders(secrets.token_hex(8), (), job.lake.wind)
         self._lock, self._abort = threading.Lock(), threading.Event()
         self._open, self._flowing, self._stopped_early = True, False, False
+        self._batch_s = 0.0
         self._reports: dict[int, deque[Any]] = defaultdict(deque)
         self.thread = threading.Thread(target=self._work, name="hoplab-estuary", daemon=True)
 
@@ -50,9 +51,9 @@ class Live:
             self._tell(stop=True)
             self._stopped_early = not self._flowing
         if threading.current_thread() is not self.thread:
-            self.thread.join(0 if self._stopped_early else PATIENCE_SECONDS)
+            self.thread.join(0 if self._stopped_early else PATIENCE_SECONDS + 4 * self._batch_s)
             self._abort.set()
-            self.thread.join(4 * PATIENCE_SECONDS)
+            self.thread.join(PATIENCE_SECONDS)
 
     def _tell(self, **changes: Any) -> None:
         if self._open:
@@ -67,7 +68,7 @@ class Live:
             spent, news = zip(*(self._reports[each].popleft() for each in ranks), strict=True)
             time_s, surface, concentration, iterations, residuals = news[0]
             with self._lock:
-                self._flowing = True
+                self._flowing, self._batch_s = True, spent[0].time_ns / 1e9
                 self._tell()
             self._on_frame(Frame(time_s, surface, concentration, Steps(spent, iterations, residuals)))
 

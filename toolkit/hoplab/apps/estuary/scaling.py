@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hoplab.algorithms import registry as algorithms
+from hoplab.apis.registry import APIS
 from hoplab.apps.estuary.calls import ask
 from hoplab.apps.estuary.costs import PARTS
 from hoplab.apps.estuary.faults import SolverError, whole
@@ -90,7 +91,7 @@ def predict(
             try:
                 layout = shapes[shape] if method.ranks > 1 else "full"
                 replay = simulation.simulate(program, layout, wires[wire], stop=watchers.get("stop"))
-                found[method, wire, shape] = {"time_us": replay.time_us / steps, **counts}
+                found[method, wire, shape] = {"time_us": replay.time_us / steps, **counts, "transport": None}
             except UnsupportedError as error:
                 found[method, wire, shape] = _failed(error)
     rows = [
@@ -131,7 +132,10 @@ def _with_baselines(cases: list[Method]) -> list[Method]:
 
 
 def _for_a_network(lab: Lab, job: Job, method: Method) -> Method:
-    """`auto` on the engines would choose for shared memory, and for ranks that share cores."""
+    """The network takes the transport's place, and `auto` must not choose for shared memory and cores."""
+    if APIS[method.api].baseline:
+        raise UnsupportedError(f"{method.api} brings its own transport, where nothing can be recorded.")
+    method = method.but(transport=None)
     sizes = {"allreduce": 16, "allgather": 8 * len(job.owner) // method.ranks}
     automatic = [name for name in sizes if getattr(method, name) == "auto"]
     return method.but(**{name: lab._planner.choose(name, method.ranks, sizes[name]) for name in automatic})

@@ -65,7 +65,7 @@ class Controls:
 
     def show(self) -> None:
         model, self._showing = self._model, True
-        self._winds.setdefault(model.lake.wind, "{:g} east, {:g} north".format(*model.lake.wind))
+        self._winds.setdefault(model.lake.wind, "({:g}, {:g}) m/s".format(*model.lake.wind))
         for field, menu in self.menus.items():
             if field == "wind":
                 value, options = model.lake.wind, [(name, wind) for wind, name in self._winds.items()]

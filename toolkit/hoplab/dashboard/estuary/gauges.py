@@ -7,7 +7,7 @@ from bokeh.models import ColumnDataSource, DataRange1d
 
 from hoplab.apps.estuary.costs import PARTS
 from hoplab.apps.estuary.records import Steps
-from hoplab.dashboard.apis.markup import hinted, remarks, table
+from hoplab.dashboard.apis.markup import remarks, table
 from hoplab.plots.bridge import Bridge
 from hoplab.plots.palette import COLOURS
 from hoplab.plots.theme import themed_figure
@@ -32,8 +32,7 @@ def time_split(steps: Steps) -> str:
     )
     rows = [
         (
-            swatch(PART_COLOURS[name], name)
-            + f" <small>{hinted(part.algorithm, 'The algorithm that ran')}</small>",
+            swatch(PART_COLOURS[name], name) + f" <small>{escape(part.algorithm)}</small>",
             format_time(part.time_us / steps.steps),
             f"{part.share:.1%}",
             *(_rounded(count / steps.steps) for count in (part.calls, part.messages)),

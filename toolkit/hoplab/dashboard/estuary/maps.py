@@ -5,7 +5,15 @@ from collections.abc import Callable
 
 import numpy as np
 from bokeh.events import Tap
-from bokeh.models import BasicTicker, ColorBar, ColumnDataSource, DataRange1d, HoverTool, LinearColorMapper
+from bokeh.models import (
+    BasicTicker,
+    ColorBar,
+    ColumnDataSource,
+    DataRange1d,
+    HoverTool,
+    LinearColorMapper,
+    PrintfTickFormatter,
+)
 from bokeh.palettes import interp_palette
 
 from hoplab.apps.estuary.lake import Lake
@@ -17,7 +25,7 @@ MOST_PIXELS = 256  # A side. A larger grid is thinned, or its frames would swamp
 LAND = "#00000000"
 SURFACE = interp_palette(("#08306b", "#4292c6", "#d9e8f3", "#f2a65a", "#9c3b00"), 129)
 PLUME = interp_palette(("#c9e2f2", "#f5e08a", "#e69f00", "#b8336a", "#3b0f50"), 128)
-LEAST_TOP = 1e-3  # Of a colour scale: still, clean water needs one too.
+LEAST_TOP = 0.005  # Of a colour scale: still, clean water needs one too.
 
 
 class Map:
@@ -43,7 +51,7 @@ class Map:
             color_mapper=self._colours, height=8, padding=4, ticker=BasicTicker(desired_num_ticks=4)
         )
         bar.update(background_fill_color=None, major_tick_line_color=None, major_label_text_font=FONT)
-        bar.major_label_text_color = RULE_COLOUR
+        bar.update(major_label_text_color=RULE_COLOUR, formatter=PrintfTickFormatter(format="%.3g"))
         plot.add_layout(bar, "below")
         plot.on_event(Tap, lambda event: on_click(event.x, event.y))
         self.bridge = Bridge(plot)

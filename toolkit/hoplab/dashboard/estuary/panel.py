@@ -9,7 +9,6 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-import anywidget
 from ipywidgets import HTML, Button, HBox, VBox, Widget
 
 from hoplab.apps.estuary import scaling
@@ -23,6 +22,7 @@ from hoplab.dashboard.chips import Chips, Option
 from hoplab.dashboard.estuary import gauges, speed
 from hoplab.dashboard.estuary.controls import Controls, offered
 from hoplab.dashboard.estuary.maps import Map
+from hoplab.dashboard.style import style
 from hoplab.errors import HoplabError, StoppedError
 from hoplab.plots.bridge import Bridge
 from hoplab.plots.likeness import Likeness
@@ -35,17 +35,10 @@ PREDICTIONS = {8: (1, 2, 4, 8), 16: (1, 2, 4, 8, 16)}
 INVITATION = f"Click in the water to release {RELEASE_KG:,.0f} kg of pollutant."
 
 
-class _Style(anywidget.AnyWidget):
-    _esm = "export default {};"
-    _css = "".join(
-        path.read_text(encoding="utf-8")
-        for path in (Path(__file__).parents[1] / "workbench.css", Path(__file__).with_suffix(".css"))
-    )
-
-
 class Panel:
     def __init__(self, model: Model) -> None:
         self._model = model
+        self.on_view: Callable[[], None] = lambda: None  # Its code or its pictures have changed.
         self._worker = ThreadPoolExecutor(1, "hoplab-estuary-panel")
         self._cancelled, self._attended = threading.Event(), time.monotonic()
         self._frame: Frame | None = None  # The latest that is not yet drawn.
@@ -70,7 +63,10 @@ class Panel:
             HTML().add_class("hl-clock"),
         )
         self.split = HTML(nothing_yet("Run, to see where the time of a step goes."))
-        self._residuals, self._residual_key = gauges.Residuals(), HTML()
+        self._residuals, self._residual_key = (
+            gauges.Residuals(),
+            HTML(nothing_yet("‖b − Ax‖ / ‖b‖, for both of a step's systems.")),
+        )
         self.compare_chips = Chips("Compare", lambda field: self._do(self._compare, field))
         self.compare_chips.offer(Option(field, f"Compare {name}") for field, name in COMPARISONS.items())
         self.predict_chips = Chips("Predict", lambda ranks: self._do(self._predict, ranks))
@@ -78,7 +74,7 @@ class Panel:
             Option(ranks, f"Predict up to {most} ranks", f"Starts {most} engines, of some 200 MB each")
             for most, ranks in PREDICTIONS.items()
         )
-        self.comparison = HTML(nothing_yet("Times the next steps under each choice, with the menus' others."))
+        self.comparison = HTML(nothing_yet("Times the lake's next steps under each of them, in turns."))
         self.forecast = HTML(
             nothing_yet("Records the next steps, and replays them on Myrinet, SCI and Ethernet.")
         )
@@ -97,7 +93,7 @@ class Panel:
             _card("Speed-up on other networks", self.predict_chips, self.forecast, self._forecast_plot),
         ]
         parts = [
-            _Style(),
+            style(Path(__file__).with_suffix(".css")),
             HBox([title.add_class("hl-name"), self.clock]).add_class("hl-head"),
             self.controls.root,
             HBox([self.run_button, self.pause_button, self.reset_button, self.status]).add_class("hl-runbar"),
@@ -213,6 +209,7 @@ class Panel:
             self._dealt, owner = dealt, split_cells(model.lake.wet, *dealt)
             for one in self.maps:
                 one.show_ranks(owner)
+        self.on_view()
 
     def _draw(self, time_s: float, surface: Any, concentration: Any, steps: Steps | None) -> None:
         lake = self._model.lake

@@ -16,7 +16,7 @@ HEIGHT = 240
 
 
 def measured(results: pd.DataFrame, varied: str) -> str:
-    rows, ranks = [], results["ranks"].iloc[0]
+    rows, ranks = [], int(results["ranks"].iloc[0])
     for row in results.sort_values("time_us").to_dict("records"):
         if row["status"] != "ok":
             rows.append([escape(row[varied]), hinted(row["status"].partition(":")[0], row["status"]), "", ""])
