@@ -29,7 +29,8 @@ GROWTHS = (
     ("bcast", "binomial", "full", 100_000, 1_000_000),
     ("allgather", "ring", "torus", 324, 1024),
     ("alltoall", "pairwise", "full", 324, 1024),
-    ("alltoall", "pairwise", "torus", 256, 784),
+    ("alltoall", "pairwise", "torus", 256, 784),  # From partners by XOR, in step, to shifts, which drift.
+    ("alltoall", "pairwise", "torus", 240, 784),  # Shifts at both sizes.
 )
 NEAR_LINEAR = 2.0  # Times the cost of a message, which has up to 1.75 times the hops.
 PEAK_MEMORY = """
@@ -135,5 +136,8 @@ def _growth(report: Report) -> None:
         what = f"{operation} {algorithm} on {topology}"
         report.row(what, few, costs_us[0], many, costs_us[1], counts[1] / counts[0])
         report.target(
-            f"A message of {what}, at ten times as many", NEAR_LINEAR, "×", costs_us[1] / costs_us[0]
+            f"A message of {what}, from {few:,} ranks to {many:,}",
+            NEAR_LINEAR,
+            "×",
+            costs_us[1] / costs_us[0],
         )

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hoplab as hl
+from hoplab.formats import edges
 from hoplab.formats.output import write_file
 from hoplab.formats.sheet import Sheet, grid, read_grid
 from hoplab.formats.text import read_text
@@ -54,6 +55,7 @@ def test_a_file_of_another_kind_is_named_as_such(tmp_path, content, cause):
         '# survey\na,b,c\n1.5,2,-3.25\n4,"1,234.5",0\n',
         "1,5\t2\t-3,25\n4\t1234,5\t0\n",
         "1,5 2 -3,25\n4 1234,5 0\n",
+        "```csv\n1.5,2,-3.25\n4,1234.5,0\n```\n",
     ],
 )
 def test_a_grid_reads_alike_from_any_spreadsheet(tmp_path, text):
@@ -112,3 +114,25 @@ def test_output_never_replaces_stored_results(tmp_path):
     with pytest.raises(hl.UsageError, match="would be lost"):
         write_file(path, b"a report")
     assert path.read_text() == "SQLite format 3\0"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "source,target,speed\n0,1,0.123456789\n1,hub,\n2,hub,2E+00\n",
+        '"From";"To";"Speed"\n"0";"1";"0,123456789"\n1;hub;1\n2;hub;2;\n',
+    ],
+)
+def test_an_edge_list_from_a_spreadsheet_has_its_speeds_in_a_column(text):
+    with pytest.warns(hl.FileWarning, match="line 1"):
+        assert edges.parse(text, "links.csv") == edges.parse(
+            "0 1 speed=0.123456789\n1 hub\n2 hub speed=2", ""
+        )
+
+
+def test_an_imported_table_has_no_row_of_dashes_and_its_empty_columns_are_separate(tmp_path):
+    table = hl.read(saved(tmp_path, "size_bytes,time_us\n-,-\n8,1.5\n")).table
+    table.loc[0, ["ci_low_us", "api"]] = [1.0, "gm"]
+    assert table[["ci_low_us", "api", "ci_high_us", "transport"]].notna().to_numpy().tolist() == [
+        [1, 1, 0, 0]
+    ]

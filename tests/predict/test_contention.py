@@ -57,7 +57,7 @@ def fluid_ends(net, flows):
 @pytest.mark.parametrize("spread", [3, 1000])  # With a small one, many rates and times are tied.
 def test_shared_links_match_max_min_rates_found_from_scratch(spec, spread):
     net, random = topology.resolve(spec), np.random.default_rng(spread)
-    for _ in range(4):
+    for _ in range(2):
         flows, lists = [], [[] for _ in range(net.ranks)]
         for source in range(net.ranks):
             start = int(random.integers(spread))

@@ -80,6 +80,11 @@ def test_messages_match_by_tag_and_then_in_order():
     assert (time_us(tag=0), time_us(tag=1)) == (130, 110)
 
 
+def test_thousands_of_ranks_in_step_keep_the_textbook_cost():
+    found = simulate(lower(build("allreduce", "recursive_doubling", 4096), N), "hypercube", HOCKNEY)
+    np.testing.assert_allclose(found.rank_time_us, 12 * (ALPHA + N * BETA + N * GAMMA), rtol=1e-12)
+
+
 def test_a_rank_can_send_to_itself():
     assert simulate(program([send(0, 10), recv(0)], [], [], []), "ring", WIRE).rank_time_us.tolist() == [
         10,

@@ -16,6 +16,7 @@ from hoplab.formats.text import FileWarning, at_line
 MOST_RANKS = 1 << 22  # Above any machine's nodes: a larger number is something other than a rank.
 _SPEED = re.compile(r"speed\s*+=\s*+(\S{0,40}?)[\s\"',;]{0,200}+$")
 _SEPARATORS = re.compile(r"[\s,;|\"']+")
+_THIRD_CELL = re.compile(r"""((?:[\s,;|"']*+[^\s,;|"'>]++(?:\s*+->)?){2})[\s,;|"']++([^\s;|"']++)["']?""")
 _MISSING = ("na", "n/a", "nan", "null")  # An empty cell, and no switch.
 _NUMBER = re.compile(r"[-+]?[\d.]++(e[-+]?\d+)?")
 
@@ -46,7 +47,8 @@ def parse(text: str, name: str) -> EdgeList:
         if not links and (strange or (len(_words(_SPEED.sub("", line))) != 2 and not words[0].isdecimal())):
             heading.append((number, line.strip()))
         else:
-            links.append(_link(line, name, number))
+            has_column = heading and _words(heading[-1][1])[2:] == ["speed"]
+            links.append(_link(_named_speed(line) if has_column else line, name, number))
     if not any(isinstance(end, int) for link in links for end in link.ends):
         raise UsageError(
             f"{name} is no topology that hoplab reads. An edge list has lines such as `0 1` or `0 hub`."
@@ -62,11 +64,20 @@ def _words(line: str) -> list[str]:
     return [word for word in _SEPARATORS.split(line.replace("->", " ")) if word not in ("", "{}")]
 
 
+def _named_speed(line: str) -> str:
+    """A row under a header such as `source,target,speed`, as a line that names its speed."""
+    match = _THIRD_CELL.fullmatch(line.rstrip(" \t,;|"))
+    return f"{match[1]} speed={match[2]}" if match and not _SPEED.search(line) else line
+
+
 def _link(line: str, name: str, number: int) -> _Link:
     speed = 1.0
     if match := _SPEED.search(line):
         line, written = line[: match.start()], match[1].replace(",", ".")
-        if not re.fullmatch(r"\d{1,6}(\.\d{0,6})?", written) or not (speed := float(written)):
+        if (
+            not re.fullmatch(r"\d+(\.\d*)?(e[-+]?\d+)?", written)
+            or not 1e-6 <= (speed := float(written)) < 1e6
+        ):
             raise at_line(name, number, f"the speed is {match[1]!r:.40}. Give a factor such as 0.5 or 2.")
     words = _words(line)
     if len(words) != 2 or "<" in line:

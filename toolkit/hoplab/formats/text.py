@@ -30,6 +30,7 @@ OTHER_KINDS = {
 }
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}[A-Za-z]")
+_FENCE = re.compile(r"```\w{0,20}(?=\n)")
 
 
 class FileWarning(UserWarning):
@@ -70,7 +71,10 @@ def decode(data: bytes, name: str) -> str:
         text = normalize("NFC", text).replace("\xa0", " ")
     if "\x1b" in text:
         text = _COLOUR.sub("", text)
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    text = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    if (fence := _FENCE.match(text)) and text.rstrip().endswith("\n```"):  # As copied from a README.
+        return text[fence.end() : text.rindex("```")]  # Lines keep their numbers.
+    return text
 
 
 def at_line(name: object, line: int, problem: str) -> UsageError:

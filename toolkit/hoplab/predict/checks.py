@@ -24,10 +24,9 @@ def check(program: Program, setting: Setting) -> None:
     _check_starts("need_start", program.need_start, operations, len(program.needs))
     _check_range("kind", program.kind, len(Op) - 1)
     _check_range("amount", program.amount, np.iinfo(np.int64).max)
-    _check_range("peer", program.peer[program.kind == int(Op.SEND)], program.ranks - 1)
-    _check_range(
-        "peer", program.peer[(program.kind == int(Op.RECV)) & (program.peer != ANY)], program.ranks - 1
-    )
+    kind, peer = program.kind, program.peer
+    outside = (kind <= int(Op.RECV)) & ((peer < 0) | (peer >= program.ranks))
+    _check_range("peer", peer[outside & ((kind == int(Op.SEND)) | (peer != ANY))], program.ranks - 1)
     if program.start_only is not None and len(program.start_only) != len(program.needs):
         raise UsageError("the program's start_only is malformed. Give it one entry a need.")
     _check_range("need", program.needs, operations - 1)

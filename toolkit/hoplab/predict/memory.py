@@ -7,11 +7,12 @@ import psutil
 from hoplab.errors import UnsupportedError
 from hoplab.units import format_size
 
+ALWAYS_FITS_BYTES = 64 << 20  # Asking the system would take as long as a small simulation.
 CGROUP = Path("/sys/fs/cgroup")
 
 
 def require(needed_bytes: int, what: str) -> None:
-    if needed_bytes > (free_bytes := available_bytes()):
+    if needed_bytes > ALWAYS_FITS_BYTES and needed_bytes > (free_bytes := available_bytes()):
         raise UnsupportedError(
             f"{what} may take {format_size(needed_bytes)} of memory, and {format_size(free_bytes)} is free. "
             "Use fewer ranks, or an algorithm with fewer or nearer messages."

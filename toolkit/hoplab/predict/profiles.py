@@ -56,8 +56,9 @@ def read(path: FilePath) -> dict[str, Any]:
 def attributes(profile: Mapping[str, Any], name: str) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     """The keywords for each Regime, and the others for a Network."""
     if profile.get("format", FORMAT) != FORMAT:
+        remedy = "Upgrade it" if isinstance(profile["format"], int) else "Write numbers without quotes"
         raise UsageError(
-            f"{name} has format {profile['format']!r}, and this hoplab reads {FORMAT}. Upgrade it."
+            f"{name} has format {profile['format']!r}, and this hoplab reads {FORMAT}. {remedy}."
         )
     regimes = profile.get("regimes")
     if not (

@@ -48,7 +48,7 @@ class Simulation:
         checks.check(program, setting)
         self.program, self.setting = program, setting
         memory = _run(program, setting, stop, record)
-        self.rank_time_us: np.ndarray = memory.arrays["finish_ns"] / 1e3
+        self.rank_time_us: np.ndarray = memory.gather("rank", "finish_ns", program.ranks) / 1e3
         self.time_us = float(self.rank_time_us.max())
         self._kept = _record_of(memory) if record else None
 
@@ -118,20 +118,23 @@ def _run(program: Program, setting: Setting, stop: threading.Event | None, recor
 
     memory = layout.Layout(program, setting, record)
     loop.prepare(memory.state)
+    if memory.state.paired:
+        memory.free("unmatched")
     while True:
         if stop is not None and stop.is_set():
             raise StoppedError("the simulation was stopped.")
         if not loop.advance(memory.state, EFFORT):
             break
+    memory.free("slips", "sheets", "flows", "claims", "links")
     if not np.isfinite(memory.state.now_ns):
         raise UnsupportedError("the simulated time is too large to count. Check the network's figures.")
     if memory.state.completed < len(program):
-        raise checks.deadlock(program, setting.network, memory.arrays["done"] > 0)
+        raise checks.deadlock(program, setting.network, memory.gather("op", "done", len(program)) > 0)
     return memory
 
 
 def _record_of(memory: "Layout") -> Record:
-    return Record(memory.records("marks"), memory.state.latest)
+    return Record(memory.view("marks"), memory.state.latest)
 
 
 def model_time_us(cost: Cost, network: str | Network = DEFAULT_NETWORK) -> float:

@@ -23,32 +23,17 @@ ALWAYS_FITS = 1_000_000  # Runs, below which the system is not asked for its fre
 class _Batch(NamedTuple):
     """The transfers of one call."""
 
-    step: np.ndarray
-    source: np.ndarray
-    target: np.ndarray
-    reduces: np.ndarray
-    direct: np.ndarray
-    runs: np.ndarray
-    run_block: np.ndarray
-    run_into: np.ndarray
-    run_length: np.ndarray
-    path_length: np.ndarray
-    path_nodes: np.ndarray
+    step: int
+    reduces: bool
+    direct: bool
+    path: np.ndarray  # The nodes that each of them passes.
+    ends: np.ndarray  # Two rows: the sources and the targets.
+    run_counts: np.ndarray  # Of each transfer.
+    runs: np.ndarray  # Three rows: the first block at the source, that at the target, and the length.
 
 
-_DTYPES = (
-    np.int32,
-    np.int32,
-    np.int32,
-    bool,
-    bool,
-    np.int32,
-    np.int64,
-    np.int64,
-    np.int64,
-    np.int32,
-    np.int32,
-)
+_ROUTED = np.empty(0, np.int32)
+_NOTHING = _Batch(0, False, False, _ROUTED, np.empty((2, 0), np.int32), _ROUTED, np.empty((3, 0), np.int64))
 
 
 def check_ranks(ranks: int, root: int = 0) -> None:
@@ -56,6 +41,11 @@ def check_ranks(ranks: int, root: int = 0) -> None:
         raise UsageError(f"cannot run on {ranks!r} ranks. Give a whole number from 1 to {MAX_RANKS:,}.")
     if not isinstance(root, Integral) or not 0 <= root < ranks:
         raise UsageError(f"the root {root!r} is not one of {ranks} ranks. Give one from 0 to {ranks - 1}.")
+
+
+def _all_below(values: np.ndarray, limit: int) -> bool:
+    """And none negative: read without its sign, such a number is huge."""
+    return not np.count_nonzero(values.view(np.uint64) >= limit)
 
 
 class Builder:
@@ -124,30 +114,32 @@ class Builder:
         return self._steps[-1]
 
     def schedule(self) -> Schedule:
-        batches = [batch for step in self._steps for batch in step._batches]
-        rows = _Batch(
-            *(
-                np.concatenate([np.empty(0, dtype), *(batch[column] for batch in batches)], dtype=dtype)
-                for column, dtype in enumerate(_DTYPES)
-            )
-        )
+        batches = [_NOTHING, *(batch for step in self._steps for batch in step._batches)]
+        step, reduces, direct, paths, ends, run_counts, runs = zip(*batches, strict=True)
+        counts = [len(each) for each in run_counts]
+        source, target = np.concatenate(ends, axis=1)
+        run_block, run_into, run_length = np.concatenate(runs, axis=1)
+        path_start, path_nodes = np.zeros(len(source) + 1, np.int64), _ROUTED
+        if any(map(len, paths)):
+            path_start = ragged.starts(np.repeat([len(path) for path in paths], counts))
+            path_nodes = np.concatenate([*map(np.tile, paths, counts)], dtype=np.int32)
         return Schedule(
             self.collective,
             self.size,
             self.root,
             self.chunks,
             self.synchronous,
-            step=rows.step,
-            source=rows.source,
-            target=rows.target,
-            reduces=rows.reduces,
-            direct=rows.direct,
-            run_start=ragged.starts(rows.runs),
-            run_block=rows.run_block,
-            run_into=rows.run_into,
-            run_length=rows.run_length,
-            path_start=ragged.starts(rows.path_length),
-            path_nodes=rows.path_nodes,
+            step=np.array(step, np.int32).repeat(counts),
+            source=source,
+            target=target,
+            reduces=np.array(reduces, bool).repeat(counts),
+            direct=np.array(direct, bool).repeat(counts),
+            run_start=ragged.starts(np.concatenate(run_counts)),
+            run_block=run_block,
+            run_into=run_into,
+            run_length=run_length,
+            path_start=path_start,
+            path_nodes=path_nodes,
         )
 
 
@@ -228,26 +220,32 @@ class Step:
             block, count = 0, self._whole_vector()
         elif self._plan.collective.cut is Cut.NOTHING:
             raise self._error("a barrier has no blocks. Leave out block.")
-        ends = [self._integers("source", source), self._integers("target", target), np.asarray(where, bool)]
-        named = (("block", block), ("into", block if into is None else into), ("count", count))
-        runs = [self._integers(name, value) for name, value in named]
-        (source, target, wanted), (block, into, count) = self._align(ends, runs)
-
+        block = self._integers("block", block)
+        given = [
+            block,
+            block if into is None else self._integers("into", into),
+            self._integers("count", count),
+        ]
+        ends, runs, wanted = self._align(
+            [self._integers("source", source), self._integers("target", target), np.asarray(where, bool)],
+            given,
+        )
         if not reduces:
-            wanted = wanted & ((source != target) | (block != into).any(axis=1))
-        if not wanted.all():
-            source, target, block, into, count = (x[wanted] for x in (source, target, block, into, count))
-        for name, rank in (("source", source), ("target", target)):
-            self._within(
-                name, rank, self._plan.size, "Take ranks modulo plan.size, or choose them with where=."
-            )
-        n = len(source)
-        self._plan._runs += block.size
-        if n:
-            step, flags = np.full(n, self._index, np.int32), (np.full(n, reduces), np.full(n, direct))
-            ranks = source.astype(np.int32), target.astype(np.int32)
+            moves = ends[0] != ends[1]
+            wanted &= moves if into is None else moves | (runs[0] != runs[1]).any(axis=1)
+        if np.count_nonzero(wanted) < len(wanted):
+            ends, runs = ends.compress(wanted, axis=1), runs.compress(wanted, axis=1)
+        if ends.size:
+            plan = self._plan
+            if not _all_below(ends, plan.size):
+                remedy = "Take ranks modulo plan.size, or choose them with where=."
+                for name, rank in zip(("source", "target"), ends, strict=True):
+                    self._within(name, rank, plan.size, remedy)
+            plan._runs += runs[0].size
+            counts, runs = self._runs(runs, own_place=into is None)
+            nodes = _ROUTED if path is None else self._path(path, *ends)
             self._batches.append(
-                _Batch(step, *ranks, *flags, *self._runs(block, into, count), *self._path(path, *ranks))
+                _Batch(self._index, reduces, direct, nodes, ends.astype(np.int32), counts, runs)
             )
         return self
 
@@ -258,60 +256,57 @@ class Step:
 
     def _align(
         self, ends: list[np.ndarray], runs: list[np.ndarray]
-    ) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """`ends` with one entry a message, and `runs` with one row a message."""
-        axes = max(x.ndim for x in ends)
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Arrays by (source or target, message), by (block, into or count, message, run) and by message."""
+        source, target, where = ends
         try:
-            listed = runs if max(x.ndim for x in runs) > axes else [x[..., None] for x in runs]
-            shape = np.broadcast_shapes(*((*x.shape, 1) for x in ends), *(x.shape for x in listed))
+            listed = np.broadcast(*runs).ndim > np.broadcast(*ends).ndim
+            columns = runs if listed else [x[..., None] for x in runs]
+            *shape, width = np.broadcast(
+                source[..., None], target[..., None], where[..., None], *columns
+            ).shape
         except ValueError:
-            shapes = ", ".join(str(x.shape) for x in (*ends[:2], *runs) if x.ndim)
+            shapes = ", ".join(str(x.shape) for x in (source, target, *runs) if x.ndim)
             raise self._error(f"the shapes {shapes} do not match. Give one entry a message.") from None
-        self._plan.expect(self._plan._runs + prod(shape))
-        ends = [np.broadcast_to(x, shape[:-1]).ravel() for x in ends]
-        return ends, [np.broadcast_to(x, shape).reshape(len(ends[0]), shape[-1]) for x in listed]
+        messages = prod(shape)
+        self._plan.expect(self._plan._runs + messages * width)
+        ranks, blocks = np.empty((2, *shape), np.int64), np.empty((3, *shape, width), np.int64)
+        wanted = np.empty(shape, bool)
+        ranks[0], ranks[1], wanted[...] = ends
+        blocks[0], blocks[1], blocks[2] = columns
+        return ranks.reshape(2, messages), blocks.reshape(3, messages, width), wanted.reshape(messages)
 
-    def _runs(
-        self, block: np.ndarray, into: np.ndarray, count: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    def _runs(self, runs: np.ndarray, own_place: bool) -> tuple[np.ndarray, np.ndarray]:
         """The number of runs in each message, and the runs, none of them empty or wrapping round."""
         blocks, layers = self._plan.blocks, self._plan._layers
-        self._within("count", count, blocks + 1, "A message holds each block at most once.")
+        block, into, count = runs[0], runs[1], runs[2]
+        single = not np.count_nonzero(count != 1)
+        if not (single and blocks):
+            self._within("count", count, blocks + 1, "A message holds each block at most once.")
         if blocks:
-            for name, first in (("block", block), ("into", into)):
-                self._within(name, first, blocks * layers, "Take it modulo plan.blocks.")
+            self._within("block", block, blocks * layers, "Take it modulo plan.blocks.")
             offset = block % blocks if layers > 1 else block
-            if ((into % blocks if layers > 1 else into) != offset).any():
-                raise self._error(
-                    "into names another block. It may differ from block only by plan.scratch()."
-                )
-            beyond = np.maximum(offset + count - blocks, 0)
-            if beyond.any():
-                block, into, count = (
-                    np.stack(halves, axis=-1).reshape(len(beyond), -1)
-                    for halves in ((block, block - offset), (into, into - offset), (count - beyond, beyond))
-                )
-        filled = count > 0
-        if filled.all():
-            return (
-                np.full(len(count), count.shape[1], np.int32),
-                block.flatten(),
-                into.flatten(),
-                count.flatten(),
-            )
-        return filled.sum(axis=1, dtype=np.int32), block[filled], into[filled], count[filled]
+            if not own_place:
+                self._within("into", into, blocks * layers, "Take it modulo plan.blocks.")
+                if (into % blocks != offset).any():
+                    raise self._error(
+                        "into names another block. It may differ from block only by plan.scratch()."
+                    )
+            if not single and (beyond := np.maximum(offset + count - blocks, 0)).any():
+                halves = (block, into, count - beyond), (block - offset, into - offset, beyond)
+                runs = np.stack(halves, axis=-1).reshape(3, len(beyond), -1)
+        if single or runs[2].all():
+            return np.full(runs.shape[1], runs.shape[2], np.int32), runs.reshape(3, -1)
+        filled = runs[2] > 0
+        return filled.sum(axis=1, dtype=np.int32), runs[:, filled]
 
-    def _path(
-        self, path: Sequence[int] | None, source: np.ndarray, target: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        if path is None:
-            return np.zeros(len(source), np.int32), np.empty(0, np.int32)
+    def _path(self, path: Sequence[int], source: np.ndarray, target: np.ndarray) -> np.ndarray:
         nodes = self._integers("path", path)
         if nodes.ndim != 1 or len(nodes) < 2 or nodes.min() < 0:
             raise self._error(f"cannot read the path {path!r}. List its nodes, both ends included.")
         if (source != nodes[0]).any() or (target != nodes[-1]).any():
             raise self._error(f"the path {nodes.tolist()} must lead from its message's source to its target.")
-        return np.full(len(source), len(nodes)), np.tile(nodes, len(source))
+        return nodes.astype(np.int32)
 
     def _integers(self, name: str, value: ArrayLike) -> np.ndarray:
         try:
@@ -325,7 +320,7 @@ class Step:
         return array.astype(np.int64, copy=False)
 
     def _within(self, name: str, values: np.ndarray, limit: int, remedy: str) -> None:
-        if values.size and (values.min() < 0 or values.max() >= limit):
+        if not _all_below(values, limit):
             wrong = values[(values < 0) | (values >= limit)][0]
             raise self._error(f"{name} {wrong} is outside 0 to {limit - 1}. {remedy}")
 

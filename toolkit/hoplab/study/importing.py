@@ -26,6 +26,9 @@ SOURCE_COLUMNS = ("printed_size_bytes", "min_us", "max_us", "tool", "benchmark",
 FLAGS = ("oversubscribed", "disturbed")  # No other tool states them, and False would be a claim.
 
 
+COPIES_ON_WRITE = TEXT is str  # Both came with pandas 3.
+
+
 def read(
     *paths: FilePath | Iterable[FilePath],
     ranks: int | None = None,
@@ -98,7 +101,7 @@ def _from_log(log: Log, given: dict[str, Any]) -> pd.DataFrame:
         log.warnings.append(f"{log.name} does not name its collective. Give it, as in --operation allreduce.")
     wrong = figures.pop("wrong")
     table = facts.take(table_of_row).reset_index(drop=True).assign(**figures, verified=wrong == 0)
-    table["status"] = _constant("ok", len(table))
+    table["status"] = _repeated(column("status", ["ok"]), len(table))
     table.loc[wrong > 0, "status"] = "failed: the benchmark found wrong values."
     return table
 
@@ -141,8 +144,15 @@ def _completed(table: pd.DataFrame, name: str, digest: str) -> pd.DataFrame:
     blank = as_table([defaults], (*COLUMNS, *SOURCE_COLUMNS)).assign(
         **{flag: pd.Series([None], dtype="boolean") for flag in FLAGS}
     )
-    missing = blank[[title for title in blank if title not in table]].take(np.zeros(count, int))
-    table = pd.concat([table, missing.reset_index(drop=True)], axis="columns")
+    missing = [title for title in blank if title not in table]
+    repeated: dict[tuple[object, ...], pd.Series] = {}
+    columns = dict(table.items())
+    for title in missing:  # Most are empty, and those of one type can share their memory until written to.
+        alike = blank[title].dtype, defaults.get(title)
+        if alike not in repeated:
+            repeated[alike] = _repeated(blank[title], count)
+        columns[title] = repeated[alike]
+    table = pd.DataFrame({title: columns[title] for title in (*blank, *table)}, copy=not COPIES_ON_WRITE)
     size, time_us, rate = (
         table[title].to_numpy(float, na_value=np.nan) for title in ("size_bytes", "time_us", "bandwidth_mb_s")
     )
@@ -161,8 +171,8 @@ def _completed(table: pd.DataFrame, name: str, digest: str) -> pd.DataFrame:
         table[title] = table[title].astype("int64" if whole else "Int64")
     if "key" in missing:
         table["key"] = pd.Series([f"{digest}{row:08x}" for row in range(count)], dtype=TEXT)
-    return table[list(dict.fromkeys([*blank, *table]))]
+    return table
 
 
-def _constant(text: str, count: int) -> pd.Series:
-    return pd.Series([text], dtype=TEXT).take(np.zeros(count, int)).reset_index(drop=True)
+def _repeated(cell: pd.Series, count: int) -> pd.Series:
+    return pd.Series(cell.array.repeat(count), dtype=cell.dtype, copy=False)

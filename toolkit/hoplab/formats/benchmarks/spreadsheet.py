@@ -112,6 +112,8 @@ def _body(sheet: Sheet, header: Line, rows: list[Line], warn: Callable[[str], No
     for row in rows:
         if row.cells == header.cells or (row.cells[0].startswith("#") and not any(map(is_number, row.cells))):
             continue
+        if all(cell.lower() in MISSING for cell in row.cells):
+            continue
         is_note = sum(map(bool, row.cells)) == 1 and not is_number("".join(row.cells))
         if any(row.cells[width:]) and not is_note:
             problem = (

@@ -1,4 +1,4 @@
-"""NumPy vectors as fields of a struct, so that all of a simulation's state travels in one register."""
+"""Vectors and tables as fields of a struct, so that all of a simulation's state travels in one register."""
 
 import operator
 from typing import Any, ClassVar
@@ -9,11 +9,46 @@ from numba.extending import lower_builtin, type_callable
 
 from hoplab.native.structs import Int32, Struct, UInt8
 
+# Trees and butterflies work on ranks that are powers of two apart, which would all meet in one set of each
+# cache. So tables leave a gap after every 41 or 42 records, in no regular pattern.
+STRETCH_BITS = 24
+STRETCH = 17_184_913
+RECORD_BYTES = 32
+
+
+def stretched(index: Any) -> Any:
+    """The place of a record in its table."""
+    return index * STRETCH >> STRETCH_BITS
+
+
+def _record(context: Any, builder: Any, call: Any, values: list[Any]) -> Any:
+    index = context.cast(builder, values[1], call.args[1], types.int64)
+    place = builder.ashr(builder.mul(index, index.type(STRETCH)), index.type(STRETCH_BITS))
+    return builder.add(values[0], builder.mul(place, index.type(RECORD_BYTES)))
+
+
+class Table(Struct):
+    """Records of half a cache line, which compiled code indexes."""
+
+    RECORD: ClassVar[type[Struct]]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        table, record = cls._numba_type_, cls.RECORD._numba_type_
+        cls.SIZE = RECORD_BYTES
+        assert cls.RECORD.SIZE == RECORD_BYTES
+        type_callable(operator.getitem)(lambda _: lambda given, index: record if given == table else None)
+        lower_builtin(operator.getitem, table, types.Integer)(_record)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.RECORD(self.address).at(stretched(index))
+
 
 class Column(Struct):
     """Compiled code indexes one like an array, with no check of bounds."""
 
     DTYPE: ClassVar[np.dtype]
+    IN_TABLE: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -22,6 +57,8 @@ class Column(Struct):
         cls.DTYPE = np.dtype(field.storage.c_type)
 
         def cell(context: Any, builder: Any, call: Any, values: list[Any]) -> Any:
+            if cls.IN_TABLE:
+                return _record(context, builder, call, values)
             index = context.cast(builder, values[1], call.args[1], types.int64)
             return builder.add(values[0], builder.mul(index, index.type(field.size)))
 
@@ -55,6 +92,13 @@ class Bytes(Column):
 
 
 class Int32s(Column):
+    value: Int32
+
+
+class Lane(Column):
+    """One field of every record of a Table."""
+
+    IN_TABLE: ClassVar[bool] = True
     value: Int32
 
 

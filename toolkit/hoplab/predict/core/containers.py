@@ -1,13 +1,20 @@
 """Pools, heaps and queues in memory that was set aside beforehand."""
 
 import numba
+import numpy as np
 
 from hoplab.native.jit import BARE, inner
 from hoplab.native.structs import Int32, Struct
-from hoplab.predict.core.columns import Int32s
+from hoplab.predict.core.columns import Lane
 
 NONE = -1
 NEVER = float("inf")
+SCRAMBLE = 0x5851F42D4C957F2D  # An odd multiplier that spreads low bits into high ones (Knuth's, for MMIX).
+TIE_BITS = 8  # Ranks in step share a few times and rates; 256 places hold them in a corner of the L1 cache.
+TIED = -1  # The place of a member that waits behind another.
+
+# For helpers that are too long to copy into every caller.
+outlined = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **BARE)
 
 
 class Spare(Struct):
@@ -45,6 +52,20 @@ class Item(Struct):
     subject: Int32
 
 
+class Member(Item):
+    """Those with one key form a circle, whose first alone has an entry in the heap."""
+
+    after: "Member"
+    before: "Member"
+
+
+class Tie(Struct):
+    """A circle that later members can join."""
+
+    key: float
+    first: Member
+
+
 class Entry(Struct):
     key: float
     order: int  # Of insertion. It breaks ties, so that no result depends on an address.
@@ -55,6 +76,13 @@ class Heap(Struct):
     entries: Entry  # From 1.
     size: int
     insertions: int
+    ties: Tie
+
+
+@inner
+def tie_place(key: float) -> int:
+    bits = int(np.float64(key).view(np.int64))
+    return (bits * SCRAMBLE >> 64 - TIE_BITS) & (1 << TIE_BITS) - 1
 
 
 @inner
@@ -62,8 +90,8 @@ def least_key(heap: Heap) -> float:
     return heap.entries.at(1).key if heap.size else NEVER
 
 
-@numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **BARE)  # Too long to copy into every caller.
-def set_key(heap: Heap, address: int, key: float) -> None:
+@outlined
+def sift(heap: Heap, address: int, key: float) -> None:
     """Insert an item or move it. The key NEVER removes it."""
     item, entries = Item(address), heap.entries
     place, order = item.place, heap.insertions
@@ -105,11 +133,44 @@ def set_key(heap: Heap, address: int, key: float) -> None:
     item.place = place
 
 
+@outlined
+def set_key(heap: Heap, address: int, key: float) -> None:
+    """As `sift`, for a Member. It takes constant time where the key is shared."""
+    member = Member(address)
+    if member.place:
+        after, before = member.after, member.before
+        alone = after.address == address
+        if member.place != TIED:
+            entry = heap.entries.at(member.place)
+            tie = heap.ties.at(tie_place(entry.key))
+            if tie.first.address == address:
+                tie.first = Member(0) if alone else after
+            if not alone:
+                entry.item, after.place = Item(after.address), member.place
+        if not alone:
+            after.before, before.after, member.place = before, after, 0
+    if key != NEVER:
+        tie = heap.ties.at(tie_place(key))
+        first = tie.first
+        if first and tie.key == key:
+            if member.place:
+                sift(heap, address, NEVER)
+            last = first.before
+            member.place, member.after, member.before = TIED, first, last
+            last.after = first.before = member
+            return
+        tie.key = key
+        tie.first = member.after = member.before = member
+    elif not member.place:
+        return
+    sift(heap, address, key)
+
+
 # A queue is a circle of indices, held by its last one (NONE if empty). Its first is `behind[last]`.
 
 
 @inner
-def enqueue(behind: Int32s, last: int, index: int) -> int:
+def enqueue(behind: Lane, last: int, index: int) -> int:
     """The queue with `index` at its end."""
     if last == NONE:
         behind[index] = index
@@ -120,7 +181,7 @@ def enqueue(behind: Int32s, last: int, index: int) -> int:
 
 
 @inner
-def dequeue(behind: Int32s, last: int, previous: int) -> int:
+def dequeue(behind: Lane, last: int, previous: int) -> int:
     """The queue without the index behind `previous`: without its first, if `previous` is `last`."""
     index = behind[previous]
     if index == previous:

@@ -2,13 +2,15 @@
 
 from enum import IntEnum
 
-import numpy as np
-
 from hoplab.native.jit import inner
-from hoplab.predict.core.containers import NEVER, set_key, take
-from hoplab.predict.core.state import SCRAMBLE, Batch, Event, State
+from hoplab.predict.core.containers import NEVER, give_back, outlined, sift, take, tie_place
+from hoplab.predict.core.state import Event, Page, State
 
-BATCH_BITS = 8  # Ranks in step share a few future times; 256 places hold them in a corner of the L1 cache.
+# A chain begins with slips, which waste little on a lone event, and goes on with sheets, which read quickly.
+SLIP_EVENTS, SHEET_EVENTS = 2, 62
+SLIPS_A_CHAIN = 16
+NO_TIME = float("nan")  # Of a batch that has no chain.
+_HEADER_BYTES = Page.SIZE
 
 
 class What(IntEnum):
@@ -31,28 +33,47 @@ class What(IntEnum):
 
 
 @inner
-def _batch(sim: State, time_ns: float) -> Batch:
-    bits = int(np.float64(time_ns).view(np.int64))
-    return sim.batches.at((bits * SCRAMBLE >> 64 - BATCH_BITS) & (1 << BATCH_BITS) - 1)
+def event_at(page: Page, index: int) -> Event:
+    return Event(page.address + _HEADER_BYTES).at(index)
+
+
+@outlined
+def _add_page(sim: State, time_ns: float) -> None:
+    batch = sim.batches.at(tie_place(time_ns))
+    joins = batch.time_ns == time_ns
+    batch.pages = batch.pages + 1 if joins else 1
+    long = batch.pages > SLIPS_A_CHAIN
+    page = Page(take(sim.sheets if long else sim.slips))
+    page.place, page.count, page.room, page.next = 0, 0, SHEET_EVENTS if long else SLIP_EVENTS, Page(0)
+    if joins:
+        batch.last.next = page
+    else:
+        sift(sim.calendar, page.address, time_ns)
+    batch.time_ns, batch.last = time_ns, page
 
 
 @inner
 def post(sim: State, time_ns: float, what: What, subject: int) -> None:
-    event, batch = Event(take(sim.events)), _batch(sim, time_ns)
-    event.place, event.next, event.what, event.subject = 0, Event(0), what.value, subject
+    batch = sim.batches.at(tie_place(time_ns))
+    if batch.time_ns != time_ns or batch.last.count == batch.last.room:
+        _add_page(sim, time_ns)
+    page = batch.last
+    event = event_at(page, page.count)
+    page.count += 1
+    event.what, event.subject = what.value, subject
     sim.busy += what.value < What.REQUEST.value
-    if batch.last and batch.time_ns == time_ns:
-        batch.last.next = event
-    else:
-        set_key(sim.calendar, event.address, time_ns)
-    batch.time_ns, batch.last = time_ns, event
 
 
 @inner
-def next_batch(sim: State) -> Event:
-    """Take the earliest chain of events out of the calendar."""
+def next_batch(sim: State) -> Page:
+    """Take the earliest chain of events out of the calendar. Nothing is added to it afterwards."""
     first = sim.calendar.entries.at(1)
-    event = Event(first.item.address)
-    _batch(sim, first.key).last = Event(0)
-    set_key(sim.calendar, event.address, NEVER)
-    return event
+    page = Page(first.item.address)
+    sim.batches.at(tie_place(first.key)).time_ns = NO_TIME
+    sift(sim.calendar, page.address, NEVER)
+    return page
+
+
+@inner
+def discard(sim: State, page: Page) -> None:
+    give_back(sim.sheets if page.room == SHEET_EVENTS else sim.slips, page.address)

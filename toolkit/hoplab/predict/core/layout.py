@@ -1,23 +1,25 @@
 """Sets aside all the memory that a simulation can need, or refuses at once."""
 
 from dataclasses import asdict, dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from hoplab.errors import UnsupportedError
-from hoplab.native.structs import Struct
-from hoplab.predict.core.columns import Column
-from hoplab.predict.core.containers import NEVER, NONE, Entry, Heap, Pool
-from hoplab.predict.core.events import BATCH_BITS
-from hoplab.predict.core.state import Claim, Contention, Costs, Event, Flow, Link, State
+from hoplab.native.structs import LINE_BYTES, Struct
+from hoplab.predict.core.columns import Column, stretched
+from hoplab.predict.core.containers import NEVER, NONE, TIE_BITS, Entry, Heap, Pool, Tie
+from hoplab.predict.core.events import NO_TIME, SHEET_EVENTS, SLIP_EVENTS, SLIPS_A_CHAIN
+from hoplab.predict.core.state import Claim, Contention, Costs, Event, Flow, Link, Operation, Page, State
 from hoplab.predict.memory import require
 from hoplab.predict.networks import Network
 from hoplab.predict.setting import Setting
 from hoplab.schedule.program import ANY, Op, Program
 
 MAX_INDEX = 2**30  # Operations and needs are numbered in 32 bits, and an operation may take two tickets.
-MAX_BUCKETS = 2**21  # 16 MB. Each longer chain costs less than the cache misses of a larger table.
+MAX_BUCKETS = 2**20  # 8 MB. Each longer chain costs less than the cache misses of a larger table.
+FEW_CHANNELS = 2**14  # Their links fit in the L2 cache, so that idle ones may as well be kept.
 STRANGER_BYTES = 64 * 1024  # The mean of background messages: long enough that bandwidth is what they take.
 
 
@@ -53,18 +55,22 @@ class Layout:
 
         peak = self._peak()
         matches = _power_of_two(max(self._messages, operations // 4))
-        buckets = _power_of_two(min(peak.links, MAX_BUCKETS))
-        pools: dict[str, tuple[type[Struct], int]] = {
-            "events": (Event, peak.events),
-            "flows": (Flow, peak.flows),
-            "claims": (Claim, peak.claims),
-            "links": (Link, peak.links),
+        buckets = _power_of_two(min(4 * peak.links, MAX_BUCKETS))
+        pools = {  # The page being handled is held whole, and its chain may have lost its slips.
+            "slips": (Page.SIZE + SLIP_EVENTS * Event.SIZE, peak.events + 1),
+            "sheets": (
+                Page.SIZE + SHEET_EVENTS * Event.SIZE,
+                peak.events // (SLIPS_A_CHAIN * SLIP_EVENTS) + 2,
+            ),
+            "flows": (Flow.SIZE, peak.flows),
+            "claims": (Claim.SIZE, peak.claims),
+            "links": (Link.SIZE, peak.links),
         }
         heaps = {"calendar": peak.events, "draining": peak.flows, "filling": peak.links}
         lengths = self._lengths(record) | {"unmatched": 2 * matches, "buckets": buckets}
         what = f"simulating {operations:,} operations on {ranks:,} ranks"
         require(
-            sum(count * kind.SIZE for kind, count in pools.values())
+            sum(count * size for size, count in pools.values())
             + sum(heaps.values()) * Entry.SIZE
             + sum(count * _class_of(name).SIZE for name, count in lengths.items()),
             what,
@@ -79,32 +85,51 @@ class Layout:
             contention=self._contention,
             match_mask=matches - 1,
             bucket_mask=buckets - 1,
+            keeps_links=topology.channels <= FEW_CHANNELS,
             latest=NONE,
         )
         for name, count in lengths.items():
-            self.state.update(**{name: self._zeros(name, _class_of(name), count)})
-        for name, (kind, count) in pools.items():
-            self._attach(name, Pool.allocate(fresh=self._zeros(name, kind, count), item_bytes=kind.SIZE))
+            self.state.update(**{name: self._zeros(name, _class_of(name).SIZE, count)})
+        for name, (size, count) in pools.items():
+            self._attach(name, Pool.allocate(fresh=self._zeros(name, size, count), item_bytes=size))
         for name, count in heaps.items():
-            self._attach(name, Heap.allocate(entries=self._zeros(name, Entry, count + 1)))
-        self.arrays["unmatched"].fill(NONE)
+            ties = self._zeros(f"{name} ties", Tie.SIZE, 2**TIE_BITS)
+            self._attach(name, Heap.allocate(entries=self._zeros(name, Entry.SIZE, count + 1), ties=ties))
+        for name in ("behind", "match"):
+            self.state.update(**{name: self.state.op.address + Operation.FIELDS[name].offset})
+        self.view("unmatched").fill(NONE)
+        self.view("sizes").fill(NONE)
+        self.view("batches")["time_ns"] = NO_TIME
         self._load_program()
         self._load_topology()
         self._load_network(setting.network)
         self._load_disturbances(stranger_ns)
 
-    def records(self, name: str) -> np.ndarray:
-        """An array of structs, as one whose fields have names."""
+    def view(self, name: str) -> np.ndarray:
+        """A column as a vector, or an array of structs as one whose fields have names."""
         kind = _class_of(name)
-        fields: Any = {key: (field.storage.c_type, field.offset) for key, field in kind.FIELDS.items()}
-        return self.arrays[name].view(np.dtype(fields))[:, 0]
+        return self.arrays[name].view(kind.DTYPE if issubclass(kind, Column) else _record_type(kind))
+
+    def gather(self, table: str, field: str, count: int) -> np.ndarray:
+        """One field of a table's first records."""
+        return self.arrays[table].view(_record_type(_class_of(table).RECORD))[field][
+            stretched(np.arange(count))
+        ]
+
+    def free(self, *names: str) -> None:
+        """Give back arrays that compiled code has done with."""
+        for name in names:
+            del self.arrays[name]
 
     def _lengths(self, record: bool) -> dict[str, int]:
         operations, ranks = len(self._program), self._program.ranks
-        lengths = dict.fromkeys(("owner", "pending", "done", "ticket", "match"), operations)
-        lengths |= {"dependent_start": operations + 1, "dependents": len(self._program.needs)}
-        lengths |= {"behind": operations + self._strangers, "rank": ranks, "finish_ns": ranks}
-        lengths |= {"route": self._longest + 2, "batches": 2**BATCH_BITS}
+        lengths = {
+            "op": stretched(operations + self._strangers) + 1,
+            "sizes": 256,
+            "dependents": len(self._program.needs),
+            "rank": stretched(ranks) + 1,
+        }
+        lengths |= {"route": self._longest + 2, "batches": 2**TIE_BITS}
         for wanted, more in (
             (self._uneven, {"speed": operations}),
             (self._forwards, {"hops_done": operations + self._strangers, "port_freed_ns": ranks}),
@@ -136,7 +161,7 @@ class Layout:
             claims += strangers * self._longest
         channels, own_links = self._setting.topology.channels, flows * self._uneven
         # A link outlives its last claim until the next repair of the rates, or until it has been handed over.
-        links = min(channels, 2 * claims) + 2 * own_links
+        links = (channels if channels <= FEW_CHANNELS else min(channels, 2 * claims)) + 2 * own_links
         if self._contention == Contention.EXCLUSIVE:
             claims = min(claims, channels) + self._longest
         return Peak(events, flows, claims + own_links, links)
@@ -202,18 +227,20 @@ class Layout:
     def _load_disturbances(self, stranger_ns: float) -> None:
         setting = self._setting
         if setting.noise:
-            np.random.default_rng([setting.seed, 1]).standard_exponential(out=self.arrays["noise"])
-            self.arrays["noise"] *= setting.noise
+            np.random.default_rng([setting.seed, 1]).standard_exponential(out=(noise := self.view("noise")))
+            noise *= setting.noise
         if self._strangers:
             dice = np.random.default_rng([setting.seed, 2]).integers(2**63, size=self._strangers)
-            self.records("strangers")["dice"] = dice
+            self.view("strangers")["dice"] = dice
             rest_ns = stranger_ns * (1 - setting.background) / setting.background
             self.state.update(stranger_wire_ns=stranger_ns, stranger_rest_ns=rest_ns)
 
-    def _zeros(self, name: str, kind: type[Struct], count: int) -> int:
-        """The address of `count` zeroed items. The system supplies their pages only as they are touched."""
-        self.arrays[name] = np.zeros(count, kind.DTYPE if issubclass(kind, Column) else (np.uint8, kind.SIZE))
-        return self.arrays[name].ctypes.data
+    def _zeros(self, name: str, item_bytes: int, count: int) -> int:
+        """The address of zeroed items, on a new cache line. The system supplies pages as they are touched."""
+        room = np.zeros(count * item_bytes + LINE_BYTES, np.uint8)
+        start = -(address := room.ctypes.data) % LINE_BYTES
+        self.arrays[name] = room[start:][: count * item_bytes]
+        return address + start
 
     def _borrow(self, name: str, values: Any) -> None:
         self.arrays[name] = np.ascontiguousarray(values, _class_of(name).DTYPE)
@@ -226,6 +253,16 @@ class Layout:
 
 def _class_of(field: str) -> Any:
     return State.FIELDS[field].kind.python_class
+
+
+@cache
+def _record_type(kind: type[Struct]) -> np.dtype:
+    formats, offsets = zip(
+        *((field.storage.c_type, field.offset) for field in kind.FIELDS.values()), strict=True
+    )
+    return np.dtype(
+        {"names": list(kind.FIELDS), "formats": formats, "offsets": offsets, "itemsize": kind.SIZE}
+    )
 
 
 def _power_of_two(least: int) -> int:

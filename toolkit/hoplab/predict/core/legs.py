@@ -5,10 +5,11 @@ from math import log
 import numpy as np
 
 from hoplab.native.jit import inner, routine
+from hoplab.predict.core.containers import SCRAMBLE
 from hoplab.predict.core.events import What, post
 from hoplab.predict.core.exclusive import request_path
 from hoplab.predict.core.shared import join
-from hoplab.predict.core.state import SCRAMBLE, Contention, State, Stranger
+from hoplab.predict.core.state import Contention, State, Stranger
 from hoplab.predict.core.wire import (
     costs_of,
     is_forwarded,

@@ -1,11 +1,12 @@
 """The event loop, which is the same for every network, topology and kind of contention."""
 
 from hoplab.native.jit import inner, jit
-from hoplab.predict.core.containers import NEVER, NONE, enqueue, give_back, least_key
-from hoplab.predict.core.events import What, next_batch, post
+from hoplab.predict.core.containers import NEVER, NONE, SCRAMBLE, enqueue, least_key
+from hoplab.predict.core.events import SHEET_EVENTS, What, discard, event_at, next_batch, post
 from hoplab.predict.core.exclusive import hand_over
 from hoplab.predict.core.legs import move, start_strangers
-from hoplab.predict.core.matching import announce, deliver, is_buffered
+from hoplab.predict.core.lookahead import CACHED_RANKS, look_ahead
+from hoplab.predict.core.matching import announce, deliver, is_buffered, pair_in_advance
 from hoplab.predict.core.ranks import dispatch, satisfy, tell_dependents, wake
 from hoplab.predict.core.shared import leave, repair
 from hoplab.predict.core.state import Contention, Flow, State
@@ -16,22 +17,30 @@ SAME_TIME = 1 + 1e-13  # Flows that end together but for rounding do so in one r
 
 @jit
 def prepare(sim: State) -> None:
-    """Turn each operation's needs round, into its dependents."""
+    """Fill in the operations, and turn their needs round, into their dependents."""
+    ops, need_start, needs = sim.op, sim.need_start, sim.needs
     for index in range(sim.ranks):
-        rank = sim.rank.at(index)
+        rank = sim.rank[index]
         rank.sends = rank.arrivals = rank.computations = NONE
-        for op in range(sim.rank_start[index], sim.rank_start[index + 1]):
-            sim.owner[op] = index
-            sim.pending[op] = sim.need_start[op + 1] - sim.need_start[op] + 1  # One more, for its release.
-    for edge in range(sim.need_start[sim.operations]):
-        sim.dependent_start[sim.needs[edge]] += 1
-    for op in range(sim.operations):
-        sim.dependent_start[op + 1] += sim.dependent_start[op]
-    for op in range(sim.operations - 1, -1, -1):
-        for edge in range(sim.need_start[op], sim.need_start[op + 1]):
-            need = sim.needs[edge]
-            sim.dependent_start[need] -= 1
-            sim.dependents[sim.dependent_start[need]] = ~op if sim.start_only and sim.start_only[edge] else op
+        for at in range(sim.rank_start[index], sim.rank_start[index + 1]):
+            op = ops[at]
+            op.owner, op.peer, op.kind, op.match = index, sim.peer[at], sim.kind[at], NONE
+            size = (sim.amount[at] + 1) * SCRAMBLE >> 56 & 0xFF
+            if sim.sizes[size] in (NONE, sim.amount[at]):
+                op.size, sim.sizes[size] = size, sim.amount[at]
+            op.pending = need_start[at + 1] - need_start[at] + 1  # One more, for its release.
+            for edge in range(need_start[at], need_start[at + 1]):
+                ops[needs[edge]].first_dependent += 1
+    total = 0
+    for at in range(sim.operations + 1):
+        total += ops[at].first_dependent
+        ops[at].first_dependent = total
+    for at in range(sim.operations - 1, -1, -1):
+        for edge in range(need_start[at], need_start[at + 1]):
+            need = ops[needs[edge]]
+            need.first_dependent -= 1
+            sim.dependents[need.first_dependent] = ~at if sim.start_only and sim.start_only[edge] else at
+    sim.paired = 0 if sim.wildcards else pair_in_advance(sim)
     if sim.strangers:
         start_strangers(sim)
 
@@ -59,28 +68,37 @@ def _update_rank(sim: State, what: int, subject: int) -> int:
     """Give a rank something to do, or the means to do it. Returns that rank."""
     index = subject
     if what == What.CPU_FREE:
-        sim.rank.at(index).cpu_busy = 0
-        sim.finish_ns[index] = sim.now_ns
+        sim.rank[index].cpu_busy = 0
+        sim.rank[index].finish_ns = sim.now_ns
         if sim.marks:
             sim.latest = sim.freer[index] = sim.cpu_holder[index]
     elif what == What.SENT:
-        index = sim.owner[subject]
-        sim.rank.at(index).sending -= 1
+        index = sim.op[subject].owner
+        sim.rank[index].sending -= 1
         if not is_buffered(sim, subject):
             post(sim, sim.now_ns, What.COMPLETE, subject)
         if sim.marks:
             sim.freer[index], sim.marks.at(subject).end_ns = subject, sim.now_ns
     elif what == What.CLEARED:
-        index = sim.owner[subject]
-        sim.rank.at(index).sends = enqueue(sim.behind, sim.rank.at(index).sends, subject)
+        index = sim.op[subject].owner
+        sim.rank[index].sends = enqueue(sim.behind, sim.rank[index].sends, subject)
     elif what == What.ARRIVE:
-        index = sim.peer[subject]
-        sim.rank.at(index).arrivals = enqueue(sim.behind, sim.rank.at(index).arrivals, subject)
+        index = sim.op[subject].peer
+        sim.rank[index].arrivals = enqueue(sim.behind, sim.rank[index].arrivals, subject)
     else:
-        if sim.port_freed_ns and sim.rank.at(index).receiving == sim.ports:
+        if sim.port_freed_ns and sim.rank[index].receiving == sim.ports:
             sim.port_freed_ns[index] = sim.now_ns
-        sim.rank.at(index).receiving -= 1
+        sim.rank[index].receiving -= 1
     return index
+
+
+@inner
+def _release(sim: State) -> None:
+    """Release the operations of this phase, or as many as the effort allows."""
+    end = min(sim.phase_end[sim.phase], sim.released + sim.effort + 1)
+    for index in range(sim.released, end):
+        satisfy(sim, sim.release_order[index] if sim.release_order else index, sim.latest)
+    sim.released = end
 
 
 @inner
@@ -94,16 +112,19 @@ def advance(sim: State, effort: int) -> bool:
     sim.effort = effort
     while sim.effort > 0:
         sim.effort -= 1
-        event = sim.due
-        if event:
-            sim.due, what, subject = event.next, event.what, event.subject
-            give_back(sim.events, event.address)
-            _handle(sim, what, subject)
+        page = sim.due
+        if page:
+            if page.room == SHEET_EVENTS and sim.ranks > CACHED_RANKS:
+                look_ahead(sim, page)
+            for index in range(page.count):
+                event = event_at(page, index)
+                _handle(sim, event.what, event.subject)
+            sim.due, sim.effort = page.next, sim.effort - page.count
+            discard(sim, page)
         elif sim.solving:
             sim.solving = repair(sim)
         elif sim.released < sim.phase_end[sim.phase]:
-            satisfy(sim, sim.release_order[sim.released] if sim.release_order else sim.released, sim.latest)
-            sim.released += 1
+            _release(sim)
         elif sim.completed == sim.released < sim.operations:
             sim.phase += 1
         elif least_key(sim.draining) <= sim.now_ns * SAME_TIME and not _first_flow(sim).changed:

@@ -1,10 +1,10 @@
 """Pairing sends with receives, eagerly or by rendezvous."""
 
 from hoplab.native.jit import inner, routine
-from hoplab.predict.core.containers import NONE, dequeue, enqueue
+from hoplab.predict.core.containers import NONE, SCRAMBLE, dequeue, enqueue
 from hoplab.predict.core.events import What, post
-from hoplab.predict.core.state import SCRAMBLE, State
-from hoplab.predict.core.wire import costs_of, trace_route
+from hoplab.predict.core.state import State
+from hoplab.predict.core.wire import amount_of, costs_of, trace_route
 from hoplab.schedule.program import ANY, Op
 
 # A delivery takes a posted receive, for a rendezvous also the envelope's arrival, and then these two:
@@ -14,7 +14,7 @@ DATA_CONDITIONS = 2
 
 @inner
 def is_rendezvous(sim: State, send: int) -> bool:
-    return sim.amount[send] >= sim.rendezvous_bytes
+    return amount_of(sim, send) >= sim.rendezvous_bytes
 
 
 @inner
@@ -32,11 +32,11 @@ def post_envelope(sim: State, what: What, send: int) -> None:
 @inner
 def deliver(sim: State, send: int) -> None:
     """Meet one condition of a message's delivery. The last one completes its receive."""
-    sim.pending[send] -= 1
-    if not sim.pending[send]:
-        sim.ticket[sim.match[send]] = sim.ticket[send]
+    sim.op[send].pending -= 1
+    if not sim.op[send].pending:
+        sim.op[sim.match[send]].ticket = sim.op[send].ticket
         post(sim, sim.now_ns, What.COMPLETE, sim.match[send])
-    elif sim.pending[send] == DATA_CONDITIONS and is_rendezvous(sim, send):
+    elif sim.op[send].pending == DATA_CONDITIONS and is_rendezvous(sim, send):
         post_envelope(sim, What.CLEARED, send)
 
 
@@ -50,10 +50,10 @@ def announce(sim: State, send: int) -> None:
 
 @inner
 def _fits(sim: State, send: int, receive: int) -> bool:
-    source, tag = sim.peer[receive], sim.tag[receive]
+    source, tag = sim.op[receive].peer, sim.tag[receive]
     return (
-        sim.peer[send] == sim.owner[receive]
-        and (source == sim.owner[send] or source == ANY)
+        sim.op[send].peer == sim.op[receive].owner
+        and (source == sim.op[send].owner or source == ANY)
         and (tag == sim.tag[send] or tag == ANY)
     )
 
@@ -62,8 +62,61 @@ def _fits(sim: State, send: int, receive: int) -> bool:
 def _record_match(sim: State, send: int, receive: int, receive_is_later: bool) -> None:
     mark = sim.marks.at(send)
     mark.partner, sim.marks.at(receive).partner = receive, send
-    if receive_is_later and is_rendezvous(sim, send) and sim.pending[send] == DATA_CONDITIONS + 1:
+    if receive_is_later and is_rendezvous(sim, send) and sim.op[send].pending == DATA_CONDITIONS + 1:
         mark.start_ns, mark.cause = sim.now_ns, sim.marks.at(receive).cause  # The receive held it up.
+
+
+@inner
+def _place(sim: State, op: int) -> int:
+    """In `unmatched`, which has two cells for each."""
+    source, target = sim.op[op].owner, sim.op[op].peer
+    if sim.op[op].kind != Op.SEND:
+        source, target = target, source
+    spread = 0 if sim.wildcards else ((source - target) * SCRAMBLE + sim.tag[op]) * SCRAMBLE >> 32
+    return target + spread & sim.match_mask
+
+
+@routine
+def pair_in_advance(sim: State) -> int:
+    """Pair all messages and return 1, unless two have the same ends and tag, so that time must decide."""
+    for kind in range(Op.RECV.value, Op.SEND.value - 1, -1):
+        for op in range(sim.operations):
+            this = sim.op[op]
+            if this.kind != kind:
+                continue
+            source, target = (this.owner, this.peer) if kind == Op.SEND else (this.peer, this.owner)
+            place = 2 * _place(sim, op) + (sim.tag[op] & 1)
+            receive = sim.unmatched[place]
+            while receive != NONE:
+                other = sim.op[receive]
+                if other.owner == target and other.peer == source and sim.tag[receive] == sim.tag[op]:
+                    break
+                receive = other.behind
+            if receive == NONE:
+                if kind == Op.RECV:
+                    this.behind, sim.unmatched[place] = sim.unmatched[place], op
+            elif kind == Op.SEND and sim.match[receive] == NONE:
+                this.match, sim.match[receive] = receive, op
+            else:
+                for place in range(2 * (sim.match_mask + 1)):
+                    sim.unmatched[place] = NONE
+                return 0
+    return 1
+
+
+@inner
+def meet(sim: State, op: int) -> None:
+    """A send or a receive that was paired in advance is ready."""
+    other, sending = sim.match[op], sim.op[op].kind == Op.SEND
+    if other == NONE:
+        return
+    send, receive = (op, other) if sending else (other, op)
+    if not sim.op[send].awaited:
+        sim.op[send].awaited = 1
+        return
+    if sim.marks:
+        _record_match(sim, send, receive, not sending)
+    deliver(sim, send)
 
 
 @routine
@@ -73,10 +126,8 @@ def match(sim: State, op: int) -> None:
     Without wildcards the pairs do not depend on time, so a send is matched as soon as it is ready.
     With them it is matched when its envelope arrives, in one queue for each receiver.
     """
-    sending = sim.kind[op] == Op.SEND
-    source, target = (sim.owner[op], sim.peer[op]) if sending else (sim.peer[op], sim.owner[op])
-    spread = 0 if sim.wildcards else ((source - target) * SCRAMBLE + sim.tag[op]) * SCRAMBLE >> 32
-    place = 2 * (target + spread & sim.match_mask)
+    sending = sim.op[op].kind == Op.SEND
+    place = 2 * _place(sim, op)
     mine, theirs = (place, place + 1) if sending else (place + 1, place)
     last = previous = sim.unmatched[theirs]
     while previous != NONE:

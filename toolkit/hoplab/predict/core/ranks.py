@@ -1,19 +1,27 @@
 """What ranks do: start operations as their needs are met, and share out ports and the CPU."""
 
 from hoplab.native.jit import inner, routine
+from hoplab.native.prefetch import prefetch
 from hoplab.predict.core.containers import NONE, dequeue, enqueue
 from hoplab.predict.core.events import What, post
 from hoplab.predict.core.legs import start_leg
-from hoplab.predict.core.matching import DATA_CONDITIONS, is_buffered, is_rendezvous, match, post_envelope
+from hoplab.predict.core.matching import (
+    DATA_CONDITIONS,
+    is_buffered,
+    is_rendezvous,
+    match,
+    meet,
+    post_envelope,
+)
 from hoplab.predict.core.state import State
-from hoplab.predict.core.wire import billed_bytes, costs_of, is_forwarded, wire_ns
+from hoplab.predict.core.wire import amount_of, billed_bytes, costs_of, is_forwarded, wire_ns
 from hoplab.schedule.program import Op
 
 
 @inner
 def wake(sim: State, index: int) -> None:
     """Dispatch a rank after the events that are already due, so that it sees all of them."""
-    rank = sim.rank.at(index)
+    rank = sim.rank[index]
     if not rank.woken and (rank.sends != NONE or rank.arrivals != NONE or rank.computations != NONE):
         rank.woken = 1
         post(sim, sim.now_ns, What.DISPATCH, index)
@@ -21,32 +29,27 @@ def wake(sim: State, index: int) -> None:
 
 @inner
 def _computing_ns(sim: State, op: int) -> float:
-    byte_ns = sim.reduce_byte_ns if sim.kind[op] == Op.REDUCE else sim.copy_byte_ns
-    time_ns = sim.amount[op] * (1.0 if sim.kind[op] == Op.COMPUTE else byte_ns)
+    byte_ns = sim.reduce_byte_ns if sim.op[op].kind == Op.REDUCE else sim.copy_byte_ns
+    time_ns = amount_of(sim, op) * (1.0 if sim.op[op].kind == Op.COMPUTE else byte_ns)
     return time_ns * (1 + sim.noise[op]) if sim.noise else time_ns
 
 
 @inner
 def _started(sim: State, op: int) -> None:
     if sim.marks and sim.marks.at(op).start_ns < sim.now_ns:  # It had to wait for a port or the CPU.
-        sim.marks.at(op).start_ns, sim.marks.at(op).cause = sim.now_ns, sim.freer[sim.owner[op]]
+        sim.marks.at(op).start_ns, sim.marks.at(op).cause = sim.now_ns, sim.freer[sim.op[op].owner]
     if sim.start_only:
         post(sim, sim.now_ns, What.STARTED, op)
 
 
 @routine
-def satisfy(sim: State, op: int, cause: int) -> None:
-    """Meet one of an operation's needs. The last one makes it ready."""
-    sim.effort -= 1
-    sim.pending[op] -= 1
-    if sim.pending[op]:
-        return
-    kind, rank = sim.kind[op], sim.rank.at(sim.owner[op])
+def _make_ready(sim: State, op: int, cause: int) -> None:
+    kind, rank = sim.op[op].kind, sim.rank[sim.op[op].owner]
     if sim.marks:
         mark = sim.marks.at(op)
         mark.start_ns, mark.cause, mark.partner = sim.now_ns, cause, NONE
     if kind == Op.SEND:
-        sim.pending[op] = DATA_CONDITIONS + 1 + is_rendezvous(sim, op)
+        sim.op[op].pending = DATA_CONDITIONS + 1 + is_rendezvous(sim, op)
         rank.sends = enqueue(sim.behind, rank.sends, op)
     elif kind != Op.RECV and _computing_ns(sim, op):
         rank.computations = enqueue(sim.behind, rank.computations, op)
@@ -55,8 +58,21 @@ def satisfy(sim: State, op: int, cause: int) -> None:
         if kind != Op.RECV:
             post(sim, sim.now_ns, What.COMPLETE, op)
     if kind == Op.RECV or (kind == Op.SEND and not sim.wildcards):
-        match(sim, op)
-    wake(sim, sim.owner[op])
+        if sim.paired:
+            meet(sim, op)
+        else:
+            match(sim, op)
+    wake(sim, sim.op[op].owner)
+
+
+@inner
+def satisfy(sim: State, op: int, cause: int) -> None:
+    """Meet one of an operation's needs."""
+    sim.effort -= 1
+    operation = sim.op[op]
+    operation.pending -= 1
+    if not operation.pending:
+        _make_ready(sim, op, cause)
 
 
 @inner
@@ -75,20 +91,20 @@ def _receiving_cpu_ns(sim: State, send: int) -> float:
 
 @inner
 def _older(sim: State, op: int, other: int) -> int:
-    return op if other == NONE or sim.ticket[op] < sim.ticket[other] else other
+    return op if other == NONE or sim.op[op].ticket < sim.op[other].ticket else other
 
 
 @inner
 def _send(sim: State, op: int) -> float:
     """Start a message, or first its handshake. Returns the time for which that holds the CPU."""
     rendezvous, costs = is_rendezvous(sim, op), costs_of(sim, op)
-    if not rendezvous or sim.pending[op] > DATA_CONDITIONS:
+    if not rendezvous or sim.op[op].pending > DATA_CONDITIONS:
         _started(sim, op)
         if rendezvous or sim.wildcards:
             post_envelope(sim, What.ANNOUNCE, op)
         if rendezvous:
             return 0.0
-    sim.rank.at(sim.owner[op]).sending += 1
+    sim.rank[sim.op[op].owner].sending += 1
     sim.busy += 1
     late_ns = 0.0
     if sim.noise:
@@ -104,8 +120,8 @@ def _send(sim: State, op: int) -> float:
 @inner
 def _take_in(sim: State, send: int) -> float:
     """Give an arriving message a port. Returns the time for which that holds the CPU."""
-    index, costs = sim.peer[send], costs_of(sim, send)
-    sim.rank.at(index).receiving += 1
+    index, costs = sim.op[send].peer, costs_of(sim, send)
+    sim.rank[index].receiving += 1
     first_byte_ns = sim.now_ns + costs.startup_ns
     if is_forwarded(sim, send):  # Its start-up is past, unless the port was in use meanwhile.
         earliest_ns = sim.port_freed_ns[index] + costs.startup_ns
@@ -119,7 +135,7 @@ def _take_in(sim: State, send: int) -> float:
 @routine
 def dispatch(sim: State, index: int) -> None:
     """Start all that a rank has the ports and the CPU for, oldest first."""
-    rank = sim.rank.at(index)
+    rank = sim.rank[index]
     rank.woken = 0
     while True:
         sim.effort -= 1
@@ -135,7 +151,7 @@ def dispatch(sim: State, index: int) -> None:
             return
         # What an operation causes, be it an arrival or a dependent, is as old as that operation's start.
         sim.tickets += 1
-        sim.ticket[op] = sim.tickets
+        sim.op[op].ticket = sim.tickets
         if op == send:
             rank.sends = dequeue(sim.behind, rank.sends, rank.sends)
             cpu_ns = _send(sim, op)
@@ -159,15 +175,17 @@ def tell_dependents(sim: State, op: int, complete: bool) -> None:
     """An operation is complete, or else it has started."""
     cause = op
     if complete:
-        sim.done[op] = 1
+        sim.op[op].done = 1
         sim.completed += 1
-        sim.finish_ns[sim.owner[op]] = sim.now_ns
+        prefetch(sim.op[op + 4].address)  # A rank works through its operations in order.
+        prefetch(sim.dependents.at(sim.op[op].first_dependent + 8).address)
+        sim.rank[sim.op[op].owner].finish_ns = sim.now_ns
         if sim.marks:
             sim.latest, sim.marks.at(op).end_ns = op, sim.now_ns
     elif sim.marks:
         cause = sim.marks.at(op).cause
-    for edge in range(sim.dependent_start[op], sim.dependent_start[op + 1]):
+    for edge in range(sim.op[op].first_dependent, sim.op[op + 1].first_dependent):
         dependent = sim.dependents[edge] if complete else ~sim.dependents[edge]
         if dependent >= 0:
-            sim.ticket[dependent] = sim.ticket[op]
+            sim.op[dependent].ticket = sim.op[op].ticket
             satisfy(sim, dependent, cause)

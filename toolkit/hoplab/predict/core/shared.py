@@ -7,7 +7,7 @@ rate never affects a slower flow, so one sweep upwards is enough, and it ends wh
 """
 
 from hoplab.native.jit import inner, routine
-from hoplab.predict.core.containers import NEVER, give_back, set_key
+from hoplab.predict.core.containers import NEVER, give_back, least_key, set_key
 from hoplab.predict.core.state import Claim, Flow, Link, State
 from hoplab.predict.core.wire import forget
 
@@ -23,16 +23,20 @@ def _mark(sim: State, link: Link) -> None:
 
 @inner
 def _touch(sim: State, flow: Flow) -> None:
-    """A flow's rate has changed or is open: the links that it shares must be assessed again."""
+    """A flow's rate has fallen or is open: the links that it shares must be assessed again.
+
+    A fall can only put off a link that is queued already, so that one is left until its turn.
+    """
     if not flow.changed:
         flow.changed, flow.next_changed = 1, sim.changed
         sim.changed = flow
-    claim = flow.claims
+    claim, opened, hops = flow.claims, flow.open, 0
     while claim:
-        if claim.next or claim.previous or claim.link.ends < 0:
-            _mark(sim, claim.link)
-        claim = claim.onward
-        sim.effort -= 1
+        link = claim.link
+        if (opened or not link.place) and (claim.next or claim.previous or link.ends < 0):
+            _mark(sim, link)
+        claim, hops = claim.onward, hops + 1
+    sim.effort -= hops
 
 
 @inner
@@ -55,8 +59,8 @@ def leave(sim: State, claim: Claim) -> None:
 
 
 @inner
-def _assess(sim: State, link: Link) -> None:
-    """Find a link's level, and queue it at the lowest rate at which it will affect a flow."""
+def _assess(sim: State, link: Link) -> tuple[float, float]:
+    """The lowest rate at which a link will affect a flow, and its level: what it can give its fastest."""
     flows, elastic, fixed_sum, fixed_fastest, old_level = 0, 0, 0.0, 0.0, NEVER
     claim = link.claims
     while claim:
@@ -78,8 +82,7 @@ def _assess(sim: State, link: Link) -> None:
         level = (capacity - fixed_sum) / elastic if elastic else 0.0
         if level < fixed_fastest:
             level = _fill(sim, link, flows)
-    link.level, link.rises = level, old_level * SAME_RATE < level
-    set_key(sim.filling, link.address, old_level if link.rises else level)
+    return old_level if old_level * SAME_RATE < level else level, level
 
 
 @inner
@@ -103,15 +106,15 @@ def _fill(sim: State, link: Link, flows: int) -> float:
 
 
 @inner
-def _settle(sim: State, link: Link) -> None:
+def _settle(sim: State, link: Link, level: float, rises: bool) -> None:
     """Open the flows that a link no longer holds back, or fix those that it does."""
-    level, claim = link.level, link.claims
+    claim = link.claims
     set_key(sim.filling, link.address, NEVER)
     link.stale = 1  # Keeps it off the stale list while its own flows are touched.
     while claim:
         flow = claim.flow
         held_here = flow.bottleneck.address == link.address
-        if link.rises:
+        if rises:
             if held_here:
                 flow.open, flow.bottleneck = 1, Link(0)
                 _touch(sim, flow)
@@ -121,7 +124,7 @@ def _settle(sim: State, link: Link) -> None:
         claim = claim.next
         sim.effort -= 1
     link.stale = 0
-    if link.rises:
+    if rises:
         _mark(sim, link)
 
 
@@ -138,20 +141,28 @@ def _retime(sim: State, flow: Flow) -> None:
 @routine
 def repair(sim: State) -> int:
     """Work towards fair rates until the effort is spent. Returns 1 if there is more to do."""
-    while sim.effort > 0:
-        sim.effort -= 1
-        link, flow = sim.stale, sim.changed
+    while sim.stale or sim.filling.size:
+        link, turn = sim.stale, -1.0
         if link:
             link.stale, sim.stale = 0, link.next_stale
-            if link.claims:
-                _assess(sim, link)
-            else:
-                forget(sim, link)
-        elif sim.filling.size:
-            _settle(sim, Link(sim.filling.entries.at(1).item.address))
-        elif flow:
-            flow.changed, sim.changed = 0, flow.next_changed
-            _retime(sim, flow)
         else:
-            return 0
-    return 1
+            link, turn = Link(sim.filling.entries.at(1).item.address), least_key(sim.filling)
+        if not link.claims:
+            forget(sim, link)
+        else:
+            key, level = _assess(sim, link)
+            if key <= turn:
+                _settle(sim, link, level, key < level)
+            elif link.place or key != NEVER:
+                set_key(sim.filling, link.address, key)
+        sim.effort -= 1
+        if sim.effort <= 0:
+            return 1
+    while sim.changed:
+        flow = sim.changed
+        flow.changed, sim.changed = 0, flow.next_changed
+        _retime(sim, flow)
+        sim.effort -= 1
+        if sim.effort <= 0:
+            return 1
+    return 0

@@ -3,10 +3,8 @@
 from enum import IntEnum
 
 from hoplab.native.structs import Int32, Struct, UInt8
-from hoplab.predict.core.columns import Bytes, Floats, Int32s, Int64s
-from hoplab.predict.core.containers import Heap, Item, Pool
-
-SCRAMBLE = 0x5851F42D4C957F2D  # An odd multiplier that spreads low bits into high ones (Knuth's, for MMIX).
+from hoplab.predict.core.columns import Bytes, Floats, Int32s, Int64s, Lane, Table
+from hoplab.predict.core.containers import Heap, Member, Pool
 
 
 class Contention(IntEnum):
@@ -30,6 +28,22 @@ class Costs(Struct):
     buffered: int
 
 
+class Operation(Struct):
+    """What most events need of one, in half a cache line."""
+
+    behind: Int32  # Links the queues of ranks and of channels.
+    match: Int32  # Links the queues in `unmatched`; then holds a send's receive.
+    owner: Int32
+    peer: Int32
+    pending: Int32  # Conditions to meet before it starts; then, before its message is delivered.
+    ticket: Int32  # Of the heads of a rank's queues, the lowest goes first.
+    first_dependent: Int32  # In `dependents`, where they end at the next operation's first.
+    kind: UInt8
+    done: UInt8
+    awaited: UInt8  # Of a send that was paired in advance: it or its receive is ready.
+    size: UInt8  # Where `sizes` has its amount, or 0 if only `amount` does.
+
+
 class Rank(Struct):
     sends: Int32  # Three queues of operations that wait for a port or the CPU.
     arrivals: Int32
@@ -38,6 +52,15 @@ class Rank(Struct):
     receiving: Int32
     cpu_busy: UInt8
     woken: UInt8
+    finish_ns: float
+
+
+class Operations(Table):
+    RECORD = Operation
+
+
+class Ranks(Table):
+    RECORD = Rank
 
 
 class Stranger(Struct):
@@ -57,22 +80,30 @@ class Mark(Struct):
     partner: Int32  # A send's receive, and a receive's send.
 
 
-class Event(Item):
-    """Its subject is an operation or a rank, according to `what`."""
-
-    next: "Event"
+class Event(Struct):
     what: Int32
+    subject: Int32  # An operation or a rank, according to `what`.
+
+
+class Page(Struct):
+    """Part of a chain of events at one time, which follow it in memory. The first is an Item."""
+
+    place: Int32
+    count: UInt8
+    room: UInt8
+    next: "Page"
 
 
 class Batch(Struct):
-    """The end of a chain of events at one time, to which more can be added without touching the heap."""
+    """The end of a chain, to which more can be added without touching the heap."""
 
     time_ns: float
-    last: Event
+    last: Page
+    pages: int
 
 
-class Link(Item):
-    """A channel. It exists only while messages use it, so `full` needs no table of its P² channels.
+class Link(Member):
+    """A channel. Among many, it exists only while in use, so `full` needs no table of its P² channels.
 
     Its subject is its place in `capacities`.
     """
@@ -81,17 +112,15 @@ class Link(Item):
     chain: "Link"
     claims: "Claim"
     next_stale: "Link"
-    level: float  # The rate that it can give each of its fastest flows.
     waiters: Int32
     stale: UInt8
-    rises: UInt8  # It can give more to the flows that it has held back.
 
 
 class Bucket(Struct):
     chain: Link
 
 
-class Flow(Item):
+class Flow(Member):
     """A message, its subject, whose bytes are on the wire. Rates are multiples of the network's."""
 
     claims: "Claim"
@@ -107,9 +136,9 @@ class Flow(Item):
 class Claim(Struct):
     """One flow's use of one link."""
 
+    onward: "Claim"  # Along the flow.
     flow: Flow
     link: Link
-    onward: "Claim"  # Along the flow.
     next: "Claim"  # On the link.
     previous: "Claim"
 
@@ -127,14 +156,12 @@ class State(Struct):
     peer: Int32s
     tag: Int32s
     amount: Int64s
-    need_start: Int64s
-    needs: Int64s
+    need_start: Int32s
+    needs: Int32s
     start_only: Bytes  # Null if every need must be complete.
     wildcards: int  # Whether any receive takes any source or tag.
     path_start: Int64s  # Null if no message has a path of its own.
     path_nodes: Int32s
-    owner: Int32s
-    dependent_start: Int32s
     dependents: Int32s  # Complemented where they wait only for the start.
 
     # Operations are released phase by phase. Only a synchronous program has several phases, and an order.
@@ -169,16 +196,15 @@ class State(Struct):
     stranger_rest_ns: float
 
     # Operations and ranks.
-    pending: Int32s  # Conditions to meet before an operation starts; then, before its message is delivered.
-    done: Bytes
-    behind: Int32s  # Links the queues of ranks and of channels.
-    ticket: Int32s  # Of the heads of a rank's queues, the lowest goes first.
+    op: Operations
+    sizes: Int64s  # A hash table of amounts, of which most programs have few.
+    behind: Lane  # These two are the fields of `op`, as queues need them.
+    match: Lane
     tickets: int
-    match: Int32s  # Links the queues in `unmatched`; then holds a send's receive.
+    paired: int  # Whether every `match` was known in advance, in both directions.
     unmatched: Int32s  # A hash table of queues: of sends at even places, of receives at odd ones.
     match_mask: int
-    rank: Rank
-    finish_ns: Floats
+    rank: Ranks
     speed: Floats  # Of each message on its present leg; null without `kinds`.
     hops_done: Int32s  # This and the next are null unless messages are stored and forwarded.
     port_freed_ns: Floats  # When a rank last came to have a port to receive with.
@@ -190,10 +216,11 @@ class State(Struct):
     latest: int  # The operation that last ended.
 
     # The calendar.
-    events: Pool
+    slips: Pool  # Of short pages.
+    sheets: Pool  # Of long ones.
     calendar: Heap
     batches: Batch
-    due: Event
+    due: Page
 
     # The wire.
     flows: Pool
@@ -201,6 +228,7 @@ class State(Struct):
     claims: Pool
     buckets: Bucket
     bucket_mask: int
+    keeps_links: int  # Whether the channels are so few that an idle one keeps its link.
     draining: Heap  # Flows, by the time at which their last byte leaves.
     filling: Heap  # Links, by the rate at which they next affect a flow.
     stale: Link

@@ -3,8 +3,9 @@
 from numba.extending import register_jitable
 
 from hoplab.native.jit import BARE, inner, routine
-from hoplab.predict.core.containers import NEVER, NONE, give_back, set_key, take
-from hoplab.predict.core.state import SCRAMBLE, Bucket, Claim, Contention, Costs, Flow, Link, State
+from hoplab.predict.core.columns import STRETCH, STRETCH_BITS
+from hoplab.predict.core.containers import NEVER, NONE, SCRAMBLE, give_back, set_key, take
+from hoplab.predict.core.state import Bucket, Claim, Contention, Costs, Flow, Link, State
 from hoplab.topology.routing import FUNCTIONS, kind_of, trace
 
 for _rule in FUNCTIONS:
@@ -12,16 +13,22 @@ for _rule in FUNCTIONS:
 
 
 @inner
+def amount_of(sim: State, op: int) -> int:
+    size = sim.op[op].size
+    return sim.sizes[size] if size else sim.amount[op]
+
+
+@inner
 def costs_of(sim: State, send: int) -> Costs:
-    costs = sim.costs
-    while sim.amount[send] >= costs.until_bytes:
+    costs, amount = sim.costs, amount_of(sim, send)
+    while amount >= costs.until_bytes:
         costs = costs.at(1)
     return costs
 
 
 @inner
 def billed_bytes(sim: State, costs: Costs, send: int) -> int:
-    billed = sim.amount[send] - costs.free_bytes
+    billed = amount_of(sim, send) - costs.free_bytes
     return billed if billed > 0 else 0
 
 
@@ -44,7 +51,7 @@ def is_forwarded(sim: State, send: int) -> bool:
 def target_node(sim: State, send: int) -> int:
     if send >= sim.operations:
         return sim.strangers.at(send - sim.operations).target
-    return sim.node[sim.peer[send]] if sim.node else sim.peer[send]
+    return sim.node[sim.op[send].peer] if sim.node else sim.op[send].peer
 
 
 @routine
@@ -53,7 +60,7 @@ def trace_route(sim: State, send: int) -> int:
     hops, source = NONE, send - sim.operations
     if source < 0:
         hops = sim.path_start[send + 1] - sim.path_start[send] - 1 if sim.path_start else NONE
-        source = sim.node[sim.owner[send]] if sim.node else sim.owner[send]
+        source = sim.node[sim.op[send].owner] if sim.node else sim.op[send].owner
     if hops == NONE:
         hops = trace(sim.rule, sim.shape, sim.axes, source, target_node(sim, send), sim.route)
     else:
@@ -96,7 +103,7 @@ def _bucket(sim: State, ends: int) -> Bucket:
     # Parallel channels of neighbouring nodes get neighbouring buckets, which spares cache misses.
     node = ends >> 32
     direction = (ends & 0xFFFFFFFF) - node
-    return sim.buckets.at(node + (direction * SCRAMBLE >> 32) & sim.bucket_mask)
+    return sim.buckets.at((node * STRETCH >> STRETCH_BITS) + (direction * SCRAMBLE >> 32) & sim.bucket_mask)
 
 
 @inner
@@ -111,6 +118,8 @@ def link_at(sim: State, hop: int) -> Link:
 
 @inner
 def forget(sim: State, link: Link) -> None:
+    if sim.keeps_links and link.ends >= 0:
+        return
     bucket = _bucket(sim, link.ends)
     before = bucket.chain
     if before.address == link.address:
