@@ -39,10 +39,8 @@ class Trial:
         """Each rank must return what is expected of it, unless that is None. The rank `late` starts last."""
         results = self._run(self._lab.call, case, inputs, late)
         for rank, (result, wanted) in enumerate(zip(results, expected, strict=True)):
-            require(
-                wanted is None or np.array_equal(result, wanted),
-                f"{case}, rank {rank} returns {_brief(result)}, but should return {_brief(wanted)}.",
-            )
+            if wanted is not None and not np.array_equal(result, wanted):
+                raise WrongAnswerError(f"{case}, rank {rank} returns {_difference(result, wanted)}.")
 
     def traffic(self, case: str, inputs: Inputs) -> Traffic:
         return traffic(self._run(self._lab.record, case, inputs, -1))
@@ -79,6 +77,13 @@ def _names(code: CodeType) -> Iterable[str]:
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             yield from _names(inner)
+
+
+def _difference(result: Any, wanted: Any) -> str:
+    if isinstance(result, np.ndarray) and result.shape == np.shape(wanted) == (result.size,):
+        at = int(np.argmax(result != wanted))
+        return f"{result[at]} at index {at} of {result.size:,}, where {wanted[at]} belongs"
+    return f"{_brief(result)}, but should return {_brief(wanted)}"
 
 
 def _brief(value: object) -> str:

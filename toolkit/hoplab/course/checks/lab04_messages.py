@@ -46,8 +46,7 @@ def lookup(answer: Any, lab: Lab) -> str:
 
 @exercise(
     "FM: let the header choose the place",
-    "Receive the header into an array of one int64 first. "
-    "Every receive is written yield stream.receive(array).",
+    "A slice of board is an array too, and can be received into. Remember the yield.",
     "stream.length counts the bytes of the header and the values together, and each of these has 8.",
 )
 def deposit(answer: Any, lab: Lab) -> str:
