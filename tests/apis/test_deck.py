@@ -87,6 +87,31 @@ def test_a_long_message_to_a_thread_that_has_ended_is_dropped(call):
     assert call(main, ranks=2) == [1, 0]
 
 
+def flood(me, size, each):
+    """Post everything before retrieving anything, and count the messages that do not come next, or whole."""
+    group, message, got = me.group("crowd", size, 0, 0), me.message(1 << 17), np.empty(9000)
+    lengths, expected, wrong = [1, 3, 200, 0, 9000], {}, 0
+    for number in range(each):
+        message.clear()
+        message.pack_int(number)
+        message.pack(np.full(lengths[number % 5], float(me.id)))
+        group.multicast(message)
+    for _ in range(each * (size - 1)):
+        source, number = me.retrieve(group.mailbox(group.rank), message), message.unpack_int()
+        whole = message.unpack(got) == lengths[number % 5] == (got[: lengths[number % 5]] == source).sum()
+        wrong += number != expected.get(source, 0) or not whole
+        expected[source] = number + 1
+    return wrong, sum(expected.values())
+
+
+def test_a_crowd_of_threads_loses_repeats_and_reorders_nothing(call):
+    @program
+    def main(me):
+        return [me.join(thread) for thread in [me.start(flood, 12, 25) for _ in range(4)]]
+
+    assert call(main, ranks=3) == [[(0, 11 * 25)] * 4] * 3
+
+
 def test_a_mistake_is_explained_and_loses_nothing(lab):
     @program
     def main(me):

@@ -21,8 +21,8 @@ from hoplab.kernels.thread_cases import ThreadCase, ThreadSamples
 from hoplab.native import system
 from hoplab.native.jit import routine
 from hoplab.native.libc import now_ns
-from hoplab.native.memory import load, stack_words, store
-from hoplab.native.structs import Struct
+from hoplab.native.memory import fetch_add, load, stack_words, store
+from hoplab.native.structs import Atomic, Struct, field_address
 from hoplab.native.upcalls import FAILED, checked
 
 DATA, GO, DONE, QUIT = range(4)  # Tags.
@@ -38,10 +38,9 @@ class Client(Overlap):
 
     echo: int
     in_flight: int
-    until_ns: int
+    batch: "Batch"
     turns: int
     wrong: int
-    began_ns: int
     ended_ns: int
     waited_ns: int
 
@@ -50,6 +49,9 @@ class Batch(Struct):
     main: Port
     clients: Client
     threads: int
+    length_ns: int
+    started: Atomic
+    began_ns: Atomic  # When the last thread started. Counting earlier turns would favour the first.
 
 
 @routine
@@ -66,10 +68,11 @@ def _echo(port: Port) -> int:
 @routine
 def _take_turns(port: Port, client: Client) -> int:
     """In a turn a thread computes, sends its messages, and waits for all their echoes."""
-    word, number = stack_words(0), 0
+    word, number, batch, now = stack_words(0), 0, client.batch, now_ns()
     client.turns = client.waited_ns = 0
-    client.began_ns = now = now_ns()
-    while now < client.until_ns or not client.turns:
+    if fetch_add(field_address(batch, "started"), 1) == batch.threads - 1:
+        batch.began_ns = now
+    while not client.turns or now < batch.began_ns + batch.length_ns:
         if client.steps:
             compute(client)
             now = now_ns()
@@ -83,8 +86,9 @@ def _take_turns(port: Port, client: Client) -> int:
             client.wrong += load(word) != number
             number += 1
         sent, now = now, now_ns()
-        client.waited_ns += now - sent
-        client.turns += 1
+        if batch.began_ns:
+            client.waited_ns += now - sent
+            client.turns += 1
     client.ended_ns = now
     return 0
 
@@ -100,12 +104,15 @@ def _client(port: Port, client: Client) -> int:
 
 
 @routine
-def _run_batch(batch: Batch, group: int, length_ns: int) -> int:
-    until_ns = now_ns() + length_ns
+def _run_batch(batch: Batch, group: int) -> int:
+    outcome = 0
+    turns.hold(batch.main.hub)  # Or each thread that is told would take this one's core.
     for index in range(batch.threads):
-        batch.clients.at(index).until_ns = until_ns
-        if ports.send(batch.main, load(group + 8 * index), GO, 0, 0, 0):
-            return FAILED
+        batch.clients.at(index).batch = batch
+        outcome |= ports.start_send(batch.main, load(group + 8 * index), GO, 0, 0, 0)
+    turns.let_go(batch.main.hub)
+    if outcome:
+        return FAILED
     for _ in range(batch.threads):
         if ports.recv(batch.main, ANY_SOURCE, DONE, 0, 0, 0, FOR_EVER) == FAILED:
             return FAILED
@@ -143,11 +150,12 @@ class Crowd:
         for client in clients:
             client.update(in_flight=case.in_flight, steps=round(1000 * case.compute_us / step_ns))
         batch = Batch.allocate(main=self._me, clients=self._memory, threads=case.threads)
-        checked(_run_batch(batch, self._group.ctypes.data, self._lengths_ns.get(case, BATCH_NS)))
+        batch.length_ns = self._lengths_ns.get(case, BATCH_NS)
+        checked(_run_batch(batch, self._group.ctypes.data))
         if any(client.wrong for client in clients):
             raise CommError("a thread's messages came back changed or out of order.")
         done = np.array([client.turns for client in clients], np.float64)
-        elapsed_ns = max(client.ended_ns for client in clients) - min(client.began_ns for client in clients)
+        elapsed_ns = max(client.ended_ns for client in clients) - batch.began_ns
         self._lengths_ns[case] = max(BATCH_NS, int(LEAST_TURNS * elapsed_ns / done.mean()))
         samples.time_us.append(elapsed_ns / 1000 / (2 * case.in_flight * done.sum()))
         samples.latency_us.append(sum(client.waited_ns for client in clients) / 1000 / (2 * done.sum()))

@@ -215,10 +215,13 @@ def _rest(port: Port, turn: int) -> int:
         if is_warden:
             _keep_watch(port)
         else:
+            if hub.dispatching and spare_core:
+                rouse(Port(hub.napper))  # The dispatcher may have the core, to spin on.
             _sleep(port)
         return 0
     if naps:
-        return _nap(port, max(turn, SPIN_TURNS))
+        turn = _nap(port, max(turn, SPIN_TURNS))
+        return 0 if hub.dispatching and not spare_core and hub.running < hub.cores else turn
     if port.endpoint.crowded:
         leave(hub)
         quick = turn < YIELD_TURNS and progress._yield_if_quick(port.endpoint)
