@@ -45,9 +45,8 @@ def test_companions_are_kept_pinned_off_the_network_and_leave_no_file(pool, need
     assert samples.verified and len(first) == 2
     assert not mpi_files(first[0].pid)
     if not samples.oversubscribed:
-        assert sorted(one.cpu_affinity() for one in first) == [
-            [cpu] for cpu in sorted(os.sched_getaffinity(0))[:2]
-        ]
+        (cpu,), (other,) = (one.cpu_affinity() for one in first)  # Which ones depends on other Labs.
+        assert cpu != other
     if launch.OPEN_NETWORK not in os.environ:
         interfaces = Path(f"/proc/{first[0].pid}/net/dev").read_text()
         assert interfaces != Path("/proc/self/net/dev").read_text() and "eth" not in interfaces
