@@ -29,8 +29,7 @@ class Chips(anywidget.AnyWidget):
     chips: traitlets.List = traitlets.List().tag(sync=True)
 
     def __init__(self, name: str, on_click: Callable[[Any], None], style: str = "hl-pills") -> None:
-        super().__init__(name=name)
-        self.add_class(style)
+        super().__init__(name=name, _dom_classes=(style,))
         self._options: dict[str, Option] = {}
         self._on_click = on_click
         self.on_msg(lambda _widget, label, _buffers: self.click(label))

@@ -14,7 +14,7 @@ from hoplab.study.measured import expected_seconds as measuring_seconds
 from hoplab.study.point import Point
 
 # Fitted to the CPU time of studies from 4 to 1,024 ranks, on one core of an AMD EPYC.
-MODELLED_S, SIMULATED_S = 4e-4, 1.5e-3  # A point, with its row and its place in the store.
+MODELLED_S, SIMULATED_S = 1e-3, 2.5e-3  # A point, with storing and drawing it.
 MESSAGE_S, HOP_S = 9e-7, 1.2e-8
 SAMPLED_RANKS = 16  # Schedules up to this are built to count their messages; larger ones are extrapolated.
 
