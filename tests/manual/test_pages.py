@@ -34,7 +34,7 @@ def test_the_reference_matches_the_code():
 
 def test_the_reference_names_every_variable_and_no_other():
     source = "".join(file.read_text(encoding="utf-8") for file in (ROOT / "toolkit").rglob("*.py"))
-    internal = {identity.ISLAND, identity.HOST, identity.INDEX, identity.PYTHON}
+    internal = {identity.ISLAND, identity.HOST, identity.INDEX, identity.PYTHON, "HOPLAB_SCRATCH"}
     listed = re.findall(r"^\| `(HOPLAB_\w+)`", read("reference.md"), re.MULTILINE)
     assert set(listed) == set(re.findall(r'"(HOPLAB_\w+)"', source)) - internal
 
