@@ -37,11 +37,19 @@ T = TypeVar("T")
 
 
 def run(options: Options, report: Report) -> None:
-    with tempfile.TemporaryDirectory(prefix="hoplab-atlas-") as scratch, Lab(ranks=2) as lab:
+    with tempfile.TemporaryDirectory(prefix="hoplab-atlas-") as scratch:
         write_terrain(Path(scratch), PAINTED, PAINTED)
         small, large = (_spread(Path(scratch), side) for side in (SMALL, LARGE))
-        _memory(report, lab, small, large)
-        _speed(report, lab, large, SHRINKS[:2] if options.quick else SHRINKS)
+        with Lab(ranks=2) as lab:
+            small_bytes = _memory(lab, small, SMALL)
+        with Lab(ranks=2) as lab:  # New engines, since a peak never falls.
+            large_bytes = _memory(lab, large, LARGE)
+            _speed(report, lab, large, SHRINKS[:2] if options.quick else SHRINKS)
+    report.table(f"Memory after {WALK} views", "megapixels", "engines' peaks MB", "notebook MB")
+    for side, (engines, notebook) in ((SMALL, small_bytes), (LARGE, large_bytes)):
+        report.row(round((side * TILE_SIDE) ** 2 / 1e6), engines / MB, notebook / MB)
+    what = f"memory, on a map {(LARGE // SMALL) ** 2} times as large"
+    report.ratio(what, GROWTH, sum(large_bytes) / sum(small_bytes))
 
 
 def _spread(painted: Path, side: int) -> Path:
@@ -76,22 +84,15 @@ def _speed(report: Report, lab: Lab, folder: Path, shrinks: tuple[int, ...]) -> 
     viewer.stop()
 
 
-def _memory(report: Report, lab: Lab, small: Path, large: Path) -> None:
-    report.table(f"Memory after {WALK} views", "megapixels", "engines' peaks MB", "notebook MB")
-    totals = []
-    for side, folder in ((SMALL, small), (LARGE, large)):
-        viewer = Viewer(open_folder(folder), lab)
-        for shrink in SHRINKS[:3]:  # Those at which a view fits in the small map.
-            for view in _views(side, shrink, WALK // 3):
-                _fetch(viewer, view)
-        viewer.stop()
-        engines = sum(lab._pool.run("benchmarks.probes:peak_resident_bytes", ranks=2))
-        notebook = psutil.Process().memory_info().rss
-        report.row(round((side * TILE_SIDE) ** 2 / 1e6), engines / MB, notebook / MB)
-        totals.append(engines + notebook)
-    report.target(
-        f"memory, on a map {(LARGE // SMALL) ** 2} times as large", GROWTH, "×", totals[1] / totals[0]
-    )
+def _memory(lab: Lab, folder: Path, side: int) -> tuple[int, int]:
+    """The engines' peaks together, and what this process holds, in bytes."""
+    viewer = Viewer(open_folder(folder), lab)
+    for shrink in SHRINKS[:3]:  # Those at which a view fits in the small map.
+        for view in _views(side, shrink, WALK // 3):
+            _fetch(viewer, view)
+    viewer.stop()
+    engines = sum(lab._pool.run("benchmarks.probes:peak_resident_bytes", ranks=2))
+    return engines, psutil.Process().memory_info().rss
 
 
 def _views(side: int, shrink: int, count: int) -> list[View]:

@@ -12,7 +12,6 @@ import pytest
 from PIL import Image
 
 import hoplab as hl
-from hoplab.apps.atlas.canvas import Key
 from hoplab.apps.atlas.maps import open_map
 from hoplab.apps.atlas.tiles import Level, View, owner
 from hoplab.apps.atlas.viewer import Viewer
@@ -165,11 +164,24 @@ def test_stop_gives_up_a_view_that_waits_for_a_busy_lab(viewer, lab):
     busy.join()
 
 
+def test_on_this_host_the_composer_paints_into_the_notebooks_memory(viewer):
+    frame = viewer.request(View(0, 0, 70, 50)).result(PATIENCE_SECONDS)
+    assert not difference(frame, viewer._canvas.pixels(frame.view, 1)[..., :3]).any()
+
+
+def test_a_frame_that_is_kept_never_changes(viewer, picture):
+    frames = {x: viewer.request(View(x, 0, 200, 100)).result(PATIENCE_SECONDS) for x in range(0, 500, 100)}
+    del frames[100]
+    frames[50] = viewer.request(View(50, 0, 200, 100)).result(PATIENCE_SECONDS)
+    for x, frame in frames.items():
+        assert difference(frame, picture.crop((x, 0, x + 200, 100))).max() < 24
+
+
 def test_pixels_come_by_message_when_the_canvas_is_out_of_reach(viewer, picture):
-    viewer._key = Key(viewer._key.path, "a file of another host")
+    viewer._key = viewer._key._replace(token=b"of another host")
     frame = viewer.request(View(0, 0, 700, 500)).result(PATIENCE_SECONDS)
     assert difference(frame, picture).mean() < 2
-    assert not viewer._canvas.pixels(frame.view).any()
+    assert not viewer._canvas.pixels(frame.view, 1).any()
 
 
 def test_mistakes_name_their_remedy(atlas, tmp_path):

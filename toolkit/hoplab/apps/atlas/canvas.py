@@ -3,25 +3,30 @@
 import mmap
 import os
 import secrets
+import socket
 import weakref
-from contextlib import suppress
-from pathlib import Path
+from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from hoplab.apps.atlas.decoding import CHANNELS
 from hoplab.apps.atlas.tiles import View
+from hoplab.native import descriptors
 
 LARGEST_PIXELS = 8192 * 4320  # An 8K screen. Only the pages that a view touches exist.
-_BYTES = LARGEST_PIXELS * CHANNELS
+SHEETS = 3  # Two that frames may keep, so that they need no copy, and one for when both are kept.
+_SHEET_BYTES = LARGEST_PIXELS * CHANNELS
+_BYTES = SHEETS * _SHEET_BYTES
 
 
 class Key(NamedTuple):
     """How another process finds a canvas."""
 
-    path: str
-    name: str  # On another host the same path leads to a stranger's file.
+    host: str
+    lender: str
+    descriptor: int
+    token: bytes  # Follows the pixels. Containers share hosts' names, and there the file is a stranger's.
 
 
 class Canvas:
@@ -31,21 +36,22 @@ class Canvas:
 
     @classmethod
     def create(cls) -> tuple["Canvas", Key]:
-        name = f"hoplab-atlas-{secrets.token_hex(8)}"
-        descriptor = os.memfd_create(name)
-        os.ftruncate(descriptor, _BYTES)
+        descriptor, token = descriptors.anonymous_file("hoplab-atlas", _BYTES), secrets.token_bytes(16)
+        os.pwrite(descriptor, token, _BYTES)
         canvas = cls(descriptor)
         weakref.finalize(canvas, os.close, descriptor)
-        return canvas, Key(f"/proc/{os.getpid()}/fd/{descriptor}", name)
+        return canvas, Key(socket.gethostname(), descriptors.lend(descriptor), descriptor, token)
 
     @classmethod
     def open(cls, key: Key) -> "Canvas":
         """That canvas if it is within reach, or else a private one."""
-        with suppress(OSError):
-            if key.name in str(Path(key.path).readlink()):
-                with Path(key.path).open("r+b") as file:
-                    return cls(file.fileno())
+        if key.host == socket.gethostname():
+            with suppress(OSError), ExitStack() as opened:
+                opened.callback(os.close, descriptor := descriptors.borrow(key.lender, key.descriptor))
+                if os.pread(descriptor, len(key.token), _BYTES) == key.token:
+                    return cls(descriptor)
         return cls(None)
 
-    def pixels(self, view: View) -> np.ndarray:
-        return self._bytes[: view.height * view.width * CHANNELS].reshape(view.height, view.width, CHANNELS)
+    def pixels(self, view: View, sheet: int) -> np.ndarray:
+        used = self._bytes[sheet * _SHEET_BYTES :][: view.height * view.width * CHANNELS]
+        return used.reshape(view.height, view.width, CHANNELS)

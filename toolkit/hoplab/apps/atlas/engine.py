@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hoplab.apps.atlas.canvas import Canvas, Key
-from hoplab.apps.atlas.composer import LABEL_TAG, LAST_LABEL, PIXELS_TAG, Composer, Label, Order
+from hoplab.apps.atlas.composer import LABEL_TAG, LAST_LABEL, Composer, Label, Order, Parcel
 from hoplab.apps.atlas.decoding import CHANNELS, ENTRY_BYTES, Cache, read_piece
 from hoplab.apps.atlas.tiles import Piece, Tiles, ceil_div, owner
 
@@ -66,10 +66,10 @@ class Desk:
             self._waiting = deque((task, piece) for piece in pieces)
             self._changed.notify(len(pieces))
 
-    def take(self) -> tuple[Task, Piece] | None:
+    def take(self, *, wait: bool = True) -> tuple[Task, Piece] | None:
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting or self._closed)
-            return None if self._closed else self._waiting.popleft()
+            self._changed.wait_for(lambda: self._waiting or self._closed or not wait)
+            return self._waiting.popleft() if self._waiting and not self._closed else None
 
     def close(self) -> None:
         with self._changed:
@@ -84,11 +84,12 @@ def serve(node: Any, settings: Settings) -> None:
     _cache.resize(CACHE_BYTES if settings.cache else 0)  # Without room, nothing is prefetched either.
     with node.threads() as me:
         desk = Desk(settings.tiles, _cache, me.rank, me.size)
+        composer = None if me.rank else Composer(settings.tiles, Canvas.open(settings.canvas), node.publish)
         try:
             for number in range(settings.threads):
-                me.start(_vital, node, _decode, desk, number, on=me.rank)
-            if me.rank == 0:
-                _direct(me, node, settings, desk)
+                me.start(_vital, node, _decode, desk, number, composer, on=me.rank)
+            if composer:
+                _direct(me, node, settings, desk, composer)
             else:
                 while task := me.recv_object(source=0).value:
                     desk.assign(task)
@@ -96,7 +97,7 @@ def serve(node: Any, settings: Settings) -> None:
             desk.close()
 
 
-def _direct(me: Any, node: Any, settings: Settings, desk: Desk) -> None:
+def _direct(me: Any, node: Any, settings: Settings, desk: Desk, composer: Composer) -> None:
     """Pass the notebook's orders on to all engines, until it falls silent or says to end."""
 
     def announce(task: Task | None) -> None:
@@ -105,7 +106,6 @@ def _direct(me: Any, node: Any, settings: Settings, desk: Desk) -> None:
         if task:
             desk.assign(task)
 
-    composer = Composer(settings.tiles, Canvas.open(settings.canvas), node.publish)
     composing = me.start(_vital, node, composer.run, on=0)
     node.publish(READY)
     to_prefetch = None
@@ -138,15 +138,22 @@ def _vital(me: Any, node: Any, work: Callable[..., None], *args: object) -> None
         raise
 
 
-def _decode(me: Any, desk: Desk, number: int) -> None:
-    while work := desk.take():
+def _decode(me: Any, desk: Desk, number: int, beside: Composer | None) -> None:
+    """Beside the composer a thread paints its own pieces, which spares the busiest engine two copies."""
+    parcel = Parcel(me)
+    while True:
+        if not (work := desk.take(wait=False)):
+            parcel.send()
+            if not (work := desk.take()):
+                return
         (order, composer), piece = work
         start_ns = time.perf_counter_ns()
         source, pixels = read_piece(desk.tiles, piece, order.view.shrink, desk.cache)
-        if composer is None:
-            continue
-        time_ns = time.perf_counter_ns() - start_ns
-        place = piece.row, piece.column, piece.x, piece.y, piece.width, piece.height
-        me.send(np.array(Label(order.serial, *place, source, me.rank, number, time_ns)), composer, LABEL_TAG)
-        if pixels is not None:
-            me.send(pixels.ravel(), composer, PIXELS_TAG)
+        if composer is not None:
+            time_ns = time.perf_counter_ns() - start_ns
+            place = piece.row, piece.column, piece.x, piece.y, piece.width, piece.height
+            label = Label(order.serial, *place, source, me.rank, number, time_ns)
+            if beside:
+                beside.paint(label, pixels)
+            else:
+                parcel.add(composer, label, pixels)

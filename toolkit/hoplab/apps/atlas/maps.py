@@ -21,6 +21,7 @@ from hoplab.apps.atlas.decoding import CHANNELS, DAMAGE
 from hoplab.apps.atlas.folders import open_folder
 from hoplab.apps.atlas.tiles import Tiles, ceil_div
 from hoplab.errors import UsageError
+from hoplab.native import system
 
 Progress = Callable[[str], None]
 
@@ -82,7 +83,7 @@ def _write_part(image: Image.Image, folder: Path, row: int, column: int) -> None
 
 
 def _for_each_tile(write: Callable[[int, int], None], rows: int, columns: int) -> None:
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
+    with ThreadPoolExecutor(len(system.cpus())) as threads:
         list(threads.map(lambda place: write(*place), product(range(rows), range(columns))))
 
 

@@ -8,9 +8,12 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
 
 from hoplab.apps.atlas import engine
-from hoplab.apps.atlas.canvas import LARGEST_PIXELS, Canvas
+from hoplab.apps.atlas.canvas import LARGEST_PIXELS, SHEETS, Canvas
 from hoplab.apps.atlas.composer import Composed, Order
 from hoplab.apps.atlas.decoding import Source
 from hoplab.apps.atlas.frame import Frame
@@ -18,7 +21,7 @@ from hoplab.apps.atlas.tiles import Tiles, View
 from hoplab.errors import StoppedError, UsageError
 from hoplab.lab import Lab
 
-THREADS = 2  # One decodes while the other waits for the disk, or for its turn to send.
+THREADS = 4  # One decodes while the others wait for the disk, or for rank 0 to take their pieces.
 MOST_THREADS = 256
 MOST_SHRINK = 2**30
 NAMED_TILES = 3  # In a warning; the frame's table has them all.
@@ -39,6 +42,7 @@ class Viewer:
         self.tiles, self.ranks = tiles, lab.ranks
         self._pool, self._on_progress = lab._pool, on_progress
         self._canvas, self._key = Canvas.create()
+        self._kept: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()  # Sheets that frames hold.
         self._lock = threading.Lock()
         self._threads, self._cache = THREADS, True
         self._serial = 0
@@ -77,7 +81,8 @@ class Viewer:
         view = _checked(view)
         with self._lock:
             self._serial += 1
-            left, self._wanted = self._wanted, (request := _Request(Order(self._serial, view)))
+            sheet = next((sheet for sheet in range(1, SHEETS) if sheet not in self._kept), 0)
+            left, self._wanted = self._wanted, (request := _Request(Order(self._serial, view, sheet)))
             self._steer()
             if self._driver is None:
                 self._driver = threading.Thread(target=self._drive, name="hoplab-atlas", daemon=True)
@@ -169,8 +174,13 @@ class Viewer:
                 return
             if not (request := self._wanted) or request.order.serial != news.serial:
                 return
-            self._wanted, view = None, request.order.view
-            pixels = self._canvas.pixels(view).copy() if news.pixels is None else news.pixels
+            self._wanted, (_, view, sheet) = None, request.order
+            if news.pixels is not None:
+                pixels = news.pixels
+            elif sheet:
+                pixels = self._kept[sheet] = self._canvas.pixels(view, sheet)
+            else:
+                pixels = self._canvas.pixels(view, sheet).copy()
         time_ms, wait_ms = 1000 * (time.perf_counter() - request.sent), 1000 * (request.sent - request.asked)
         request.future.set_result(Frame(view, pixels, news.labels, time_ms, wait_ms))
 

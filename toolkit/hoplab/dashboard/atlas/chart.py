@@ -58,7 +58,7 @@ class MapChart:
         plot.axis.visible = plot.grid.visible = False
         for source in (self._backdrop, shown):
             plot.image_url(*columns, source=source, anchor="top_left")
-        sight = ColumnDataSource()
+        self._sight = sight = ColumnDataSource()
         sight.on_change("tags", lambda attr, old, new: on_sight(view_of(size, *new[1:])))
         watch = _script("watch.js", plot=plot, sight=sight)
         for model, names in (

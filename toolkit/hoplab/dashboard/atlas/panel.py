@@ -4,11 +4,11 @@ import os
 import threading
 import warnings
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future
 from html import escape
 from pathlib import Path
 
-import anywidget
 from IPython.display import DisplayHandle, display
 from ipywidgets import HTML, HBox, VBox
 
@@ -18,8 +18,10 @@ from hoplab.apps.atlas.tiles import Tiles, View
 from hoplab.apps.atlas.viewer import Viewer
 from hoplab.dashboard.atlas import gauges
 from hoplab.dashboard.atlas.chart import MapChart, data_url
+from hoplab.dashboard.atlas.picture import FramePicture
 from hoplab.dashboard.chips import Chips, Option
 from hoplab.dashboard.session import _shared_lab
+from hoplab.dashboard.style import style
 from hoplab.errors import StoppedError, UsageError
 from hoplab.formats.text import FileWarning
 from hoplab.lab import Lab, _status_line
@@ -37,18 +39,12 @@ def atlas(source: str | os.PathLike[str] | None = None, lab: Lab | None = None) 
     return Atlas(tiles, DEMO_NAME if source is None else Path(source).name, lab or _shared_lab())
 
 
-class _Style(anywidget.AnyWidget):
-    _esm = "export default {};"
-    _css = "".join(
-        path.read_text(encoding="utf-8")
-        for path in (Path(__file__).parents[1] / "workbench.css", Path(__file__).with_suffix(".css"))
-    )
-
-
 class Atlas:
     """Shows itself as a cell's value. `view` composes a view without a browser."""
 
-    def __init__(self, tiles: Tiles, name: str, lab: Lab) -> None:
+    def __init__(self, tiles: Tiles, name: str, lab: Lab, on_view: Callable[[], None] = lambda: None) -> None:
+        self._on_view = on_view
+        self._frame: Frame | None = None  # The one on screen.
         self._viewer = Viewer(tiles, lab, on_progress=self._show_progress)
         self._lock = threading.RLock()  # Cells and the browser's messages may run on different threads.
         self._calls = 0  # Of `view`, under way. The browser waits for them, and so cannot cancel them.
@@ -71,7 +67,9 @@ class Atlas:
         cache = VBox([HTML("<h6>Cache and prefetch</h6>"), self._cache_chips])
         side = VBox([threads, cache, self._gauges, self._servers]).add_class("hl-side")
         head = HBox([title, self._progress]).add_class("hl-head")
-        self.root = VBox([_Style(), head, HBox([self._chart.bridge, side]), self._note])
+        self.root = VBox(
+            [style(Path(__file__).with_suffix(".css")), head, HBox([self._chart.bridge, side]), self._note]
+        )
         self.root.add_class("hl-workbench").add_class("hl-atlas")
         self.threads, self.cache = self._viewer.threads, self._viewer.cache
 
@@ -127,6 +125,16 @@ class Atlas:
         self._postponed = False
         self._viewer.stop()
 
+    def _pictures(self) -> list[FramePicture]:
+        return [FramePicture(self._frame.image, self._summary())] if self._frame else []
+
+    def _code(self) -> str:
+        """The Python for the view on screen, if the map is the demo."""
+        lines = ["atlas = hl.atlas()", f"atlas.threads, atlas.cache = {self.threads}, {self.cache}"]
+        if self._frame:
+            lines.append("atlas.view({}, {}, {}, {}, shrink={})".format(*self._frame.view))
+        return "\n".join(lines)
+
     def _summary(self) -> str:
         (width, height), ranks = self.size, self._viewer.ranks
         return f"{self._name} · {width:,} × {height:,} pixels · {ranks} engine{'s' * (ranks != 1)}"
@@ -169,7 +177,7 @@ class Atlas:
         if error:
             self._note.value = f'<div class="hl-note hl-error">{escape(str(error))}</div>'
             return
-        frame = coming.result()
+        self._frame = frame = coming.result()
         url = data_url(frame)
         self._chart.show(frame, url)
         self._times_ms.append(frame.time_ms)
@@ -180,6 +188,7 @@ class Atlas:
         while self._stills:  # A live widget is blank in a saved notebook.
             picture = f'<img class="hl-still" alt="{escape(self._name)}" src="{url}">'
             self._stills.pop().update({"text/plain": "", "text/html": picture}, raw=True)
+        self._on_view()
 
     def _show_progress(self, progress: str) -> None:
         self._progress.value = progress and f"{escape(progress)}…"
