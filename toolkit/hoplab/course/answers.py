@@ -1,0 +1,34 @@
+"""Reading answers that are lists of nodes or tiles, or schedules."""
+
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
+
+from hoplab.course.exercise import WrongAnswerError, require
+from hoplab.errors import ScheduleError
+from hoplab.schedule.builder import Builder
+from hoplab.schedule.schedule import Schedule
+from hoplab.schedule.verify import verify
+
+
+def whole_numbers(value: Any, what: str) -> list[int]:
+    """`value`, which `what` returned, if it is a sequence of whole numbers."""
+    require(value is not None and value is not ..., f"{what} gives nothing yet.")
+    items = list(value) if isinstance(value, Iterable) else [None]
+    require(
+        all(isinstance(item, Integral) for item in items),
+        f"{what} gives {value!r:.200}, not a list of whole numbers.",
+    )
+    return [int(item) for item in items]
+
+
+def proved(case: str, answer: Any, plan: Builder, *args: object) -> Schedule:
+    """What `answer(plan, *args)` writes, if it is correct. `case` is as in "On 8 ranks"."""
+    try:
+        answer(plan, *args)
+        schedule = plan.schedule()
+        require(len(schedule), f"{case}, it sends nothing yet.")
+        verify(schedule)
+    except ScheduleError as error:
+        raise WrongAnswerError(f"{case}: {error}") from None
+    return schedule
