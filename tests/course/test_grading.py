@@ -2,6 +2,10 @@ import csv
 import io
 import json
 import os
+import signal
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -31,6 +35,20 @@ def submit(path, *code, lab=1, version=1):
     path.parent.mkdir(exist_ok=True)
     path.write_text(json.dumps({"cells": cells, "metadata": {"hoplab": {"format": version, "lab": lab}}}))
     return path
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def test_a_class_is_graded_by_its_code_alone(tmp_path, capsys):
@@ -81,6 +99,23 @@ def test_a_submission_is_ended_at_its_limit(tmp_path, seconds, memory_bytes, lim
     assert grade.status == f"stopped: over the limit of {limit}"
     assert not any(grade.marks.values())
     assert set(psutil.Process().children()) <= before
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL], ids=["terminated", "killed"])
+def test_a_submission_does_not_outlive_its_grader(tmp_path, ending):
+    (tmp_path / "a.ipynb").write_text("damaged")
+    submit(tmp_path / "b.ipynb", f"open({str(tmp_path / 'begun')!r}, 'w')\nimport time\ntime.sleep(1000)")
+    line = [sys.executable, "-m", "hoplab", "grade", str(tmp_path), "--time-limit", "4000"]
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen(line, stdout=subprocess.PIPE, text=True, env=environment) as grader:
+        try:
+            wait_until((tmp_path / "begun").exists)
+            (marker,) = psutil.Process(grader.pid).children()
+        finally:
+            grader.send_signal(ending)
+        printed = grader.communicate(timeout=60)[0]
+    wait_until(lambda: has_ended(marker))
+    assert ("a.ipynb" in printed) == (ending == signal.SIGTERM)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """`hoplab grade`: the marks of a folder of submitted labs."""
 
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -33,6 +34,7 @@ def command(
     if output and check_writable(output).suffix == ".ipynb":
         raise UsageError(f"--output {output} would put the marks in a notebook's place. Name a .csv file.")
     grades = []
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         for place, path in enumerate(paths, start=1):
             grades.append(
@@ -40,7 +42,8 @@ def command(
             )
             score = f"{sum(each.marks.values())} of {len(each.marks)}, " * bool(each.marks)
             print(f"hoplab: {place}/{len(paths)} {each.file!r}: {score}{each.status}", file=sys.stderr)
-    finally:  # After Ctrl-C too, what has been graded is kept.
+    finally:  # After Ctrl-C or SIGTERM too, what has been graded is kept.
+        signal.signal(signal.SIGTERM, before)
         if grades and output:
             write_file(output, as_csv(grading.table(grades)).encode())
         elif grades:

@@ -56,7 +56,7 @@ def grade(path: Path, name: str, seconds: float, memory_bytes: int) -> Grade:
     except UsageError as error:
         return Grade(name, status=f"not graded: {error}")
     result = Grade(name, lab, marks=marks, notes=dict.fromkeys(marks, "It was not reached."))
-    task = {"lab": lab, "cells": cells, "step_seconds": seconds / STEPS}
+    task = {"lab": lab, "cells": cells, "step_seconds": seconds / STEPS, "grader": os.getpid()}
     lines, ending = _run_marker(task, len(marks), seconds, memory_bytes)
     for line in lines:
         with suppress(ValueError):  # The last may have been cut short.

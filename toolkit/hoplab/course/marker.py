@@ -7,6 +7,8 @@ import json
 import os
 import signal
 import sys
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -28,9 +30,17 @@ def _interrupted_after(seconds: float) -> Iterator[None]:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
+def _end_with(grader: int) -> None:
+    """A grader that is killed cannot enforce its limits any more."""
+    while os.getppid() == grader:
+        time.sleep(0.5)
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
 def mark() -> None:
     """Reads its task from stdin, and writes a line to stdout for each exercise, as soon as it is judged."""
     task = json.load(sys.stdin)
+    threading.Thread(target=_end_with, args=(task["grader"],), daemon=True).start()
     report = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # Nothing that the submission prints can pass for a mark.
     exercises, lab = exercises_of(task["lab"]), Lab()
