@@ -113,7 +113,7 @@ def play_channel(
             for index, message in enumerate(batch):
                 sends = message.source == rank
                 if (sends or message.target == rank) and turn == whim >> 1 + sends & 1:
-                    data = np.int64(_buffer(message, rank, places[index], noise, pools).ctypes.data) + 1
+                    data: Any = np.int64(_buffer(message, rank, places[index], noise, pools).ctypes.data) + 1
                     if sends:
                         ticket = post_send(channel, message.target, message.tag, data, message.nbytes)
                     else:

@@ -7,6 +7,8 @@ from functools import partial
 from math import ceil
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import hoplab as hl
 from benchmarks.layouts import layout
 from benchmarks.rig import Rig
@@ -62,16 +64,17 @@ def run(trial: Trial) -> None:
 
 
 def _send(trial: Trial, run_there: Callable[..., list[Any]], name: str, api: str, count: int) -> int:
-    route, start, tally = ROUTES[name], time.monotonic(), [0, 0, 0]
+    route, start, tally = ROUTES[name], time.monotonic(), np.zeros(3, np.int64)
     calls = len(route.ranks) * ceil(count / CALL_MESSAGES / len(route.ranks))
     for call in range(calls):
         ranks, share = route.ranks[call % len(route.ranks)], ceil(count / calls)
         seed, where = trial.dice(name, api, call).getrandbits(63), f"{api} over {name}, {ranks} ranks"
         try:
-            found = sum(run_there("soak.traffic:exchange", api, route.transport, share, seed, ranks=ranks))
+            tallies = run_there("soak.traffic:exchange", api, route.transport, share, seed, ranks=ranks)
         except hl.HoplabError as error:
             error.add_note(f"That was {where}. The route's later APIs were left out.")
             raise
+        found = np.sum(tallies, axis=0)
         tally += found
         if found[2] or found[0] < share:
             trial.fail(where, f"of {share:,} messages, {found[0]:,} came intact and {found[2]:,} did not")

@@ -171,7 +171,7 @@ class Launch:
 
     def suspended(self) -> dict[int, str]:
         """Who has a process that a signal has stopped, by its id. Our own heart monitor does not count."""
-        found = {}
+        found: dict[int, str] = {}
         for island, who, launcher in self._started:
             with suppress(psutil.Error):
                 family = [launcher.process] if launcher.process else []
