@@ -28,7 +28,7 @@ class Chips(anywidget.AnyWidget):
     name: traitlets.Unicode = traitlets.Unicode().tag(sync=True)
     chips: traitlets.List = traitlets.List().tag(sync=True)
 
-    def __init__(self, name: str, on_click: Callable[[Any], None], style: str = "hl-pills") -> None:
+    def __init__(self, name: str, on_click: Callable[[Any], object], style: str = "hl-pills") -> None:
         super().__init__(name=name, _dom_classes=(style,))
         self._options: dict[str, Option] = {}
         self._on_click = on_click

@@ -64,7 +64,7 @@ class ContestMap:
         if headed_by_finding:
             lines = [self.title, *wrap(self.finding, NOTE_CHARACTERS - 10)]
             title.update(text=no_tex("\n".join(lines)), text_font_style="normal", text_line_height=1.3)
-            root.height += 20 * len(lines)
+            root.height = (root.height or 0) + 20 * len(lines)
 
     def likeness(self) -> Likeness:
         key = {name: look.colour for name, look in self._looks.items()}
@@ -104,7 +104,7 @@ class ContestMap:
 
     def _draw_names(self) -> None:
         """A region bears its name, or where that does not fit its marker, so colour never speaks alone."""
-        names: list[tuple[float, float, str]] = []
+        names: list[tuple[Any, ...]] = []
         marked: dict[str, list[Cell]] = {name: [] for name in self._looks}
         for (y, name), alike in groupby(self.cells, lambda cell: (cell[1], self.cells[cell][0])):
             cells = list(alike)
@@ -112,14 +112,18 @@ class ContestMap:
                 names.append(((cells[0][0] + cells[-1][0]) / 2, y, name))
             elif len(self._columns) <= 64:
                 marked[name] += cells
-        x, y, text = ([label[part] for label in names] for part in range(3))
-        written = self.root.text(x, y, text=text, text_align="center", text_baseline="middle", text_color=INK)
+        xs, ys, text = ([label[part] for label in names] for part in range(3))
+        written = self.root.text(
+            xs, ys, text=text, text_align="center", text_baseline="middle", text_color=INK
+        )
         written.glyph.update(text_font={"value": FONT}, text_font_size="12px")
         items = []
         for name, look in self._looks.items():
-            x, y = ([cell[part] for cell in marked[name]] or [-9] for part in range(2))  # Or out of sight.
-            swatch = self.root.quad([-9], [-9], [-9], [-9], color=paler(look.colour, WHITE))
-            marks = self.root.scatter(x, y, marker=look.marker, size=7, fill_color=None, line_color=INK)
+            xs, ys = ([cell[part] for cell in marked[name]] or [-9] for part in range(2))  # Or out of sight.
+            swatch: Any = self.root.quad([-9], [-9], [-9], [-9], color=paler(look.colour, WHITE))
+            marks: Any = self.root.scatter(
+                xs, ys, marker=look.marker, size=7, fill_color=None, line_color=INK
+            )
             items.append(LegendItem(label={"value": name}, renderers=[swatch, marks]))
         self.root.add_layout(themed_legend(items=items, title="fastest", glyph_height=16, spacing=4), "right")
 
@@ -151,7 +155,7 @@ def _tooltip(name: str, heat: Heat) -> dict[str, str]:
 def _notes(contest: Contest) -> tuple[str, ...]:
     heats, network = contest.heats, contest.shared("network")
     rows = [row for heat in heats for row in heat.rows.values()]
-    crowded = [heat.ranks for heat in heats if heat.best.get("oversubscribed")]
+    crowded = [heat.ranks or 0 for heat in heats if heat.best.get("oversubscribed")]
     notes = {
         TIES: any(heat.leaders[1:] for heat in heats),
         f"Network: {network}": network,

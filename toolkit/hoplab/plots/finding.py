@@ -21,7 +21,8 @@ def finding(contest: Contest) -> str:
     elif len(lines) > 1 and len(list(contest.reigns(heats))) == 1:
         along, unit, at = "size_bytes", "size and rank count", ""
     else:
-        heats = list(max(reversed(lines), key=lambda line: not line[0].best.get("oversubscribed")))
+        roomy = [line for line in lines if not line[0].best.get("oversubscribed")]
+        heats = list((roomy or lines)[-1])
         fixed = ("ranks", "size_bytes") if len(heats) == 1 else ("ranks",)
         along, unit = "size_bytes", "size"
         at = " and ".join(filter(None, (describe(heats[0].best, column) for column in fixed)))

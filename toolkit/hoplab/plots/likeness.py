@@ -52,7 +52,8 @@ class Likeness:
 def _frame(axes: "Axes", root: Any) -> None:
     axes.autoscale_view()
     axes.spines[["top", "right"]].set_visible(False)
-    for name, drawn in (("x", axes.xaxis), ("y", axes.yaxis)):
+    for name in "xy":
+        drawn = getattr(axes, f"{name}axis")
         axis, span = getattr(root, f"{name}axis")[0], getattr(root, f"{name}_range")
         if isinstance(getattr(root, f"{name}_scale"), LogScale):
             axes.set(**{f"{name}scale": "log"})
@@ -63,7 +64,7 @@ def _frame(axes: "Axes", root: Any) -> None:
         elif isinstance(axis.formatter, CustomJSTickFormatter) and axis.formatter.code == TIME.script:
             drawn.set_major_formatter(lambda value, _: TIME.format(value) if value else "0")
         elif type(axis.ticker) is BasicTicker and axis.ticker.min_interval == 1:
-            axes.locator_params(name, integer=True, min_n_ticks=1)
+            drawn.get_major_locator().set_params(integer=True, min_n_ticks=1)
         if isinstance(span, Range1d):
             axes.set(**{f"{name}lim": (span.start, span.end)})
         drawn.set_label_text(axis.axis_label or "")
@@ -84,7 +85,9 @@ def _draw_glyph(axes: "Axes", glyph: Any, data: dict[str, Any]) -> None:
     kind, zorder = type(glyph).__name__, len(axes.get_children())
     if kind in ("Line", "Segment", "MultiLine"):
         if kind == "Segment":
-            lines = [((a, b), (c, d)) for a, b, c, d in zip(*map(get, ("x0", "y0", "x1", "y1")), strict=True)]
+            lines: list[Any] = [
+                ((a, b), (c, d)) for a, b, c, d in zip(*map(get, ("x0", "y0", "x1", "y1")), strict=True)
+            ]
         else:
             xs, ys = ([get("x")], [get("y")]) if kind == "Line" else (get("xs"), get("ys"))
             lines = [np.column_stack(line) for line in zip(xs, ys, strict=True)]
