@@ -9,9 +9,12 @@ import pytest
 import hoplab as hl
 from hoplab.algorithms import registry as algorithms
 from hoplab.apis.registry import APIS
+from hoplab.apps.estuary.calls import ask
 from hoplab.apps.estuary.faults import UnstableError
+from hoplab.apps.estuary.jobs import deal
 from hoplab.apps.estuary.lake import Lake
 from hoplab.apps.estuary.model import Model
+from hoplab.apps.estuary.replay import to_program
 
 STEPS = 4
 PATIENCE_SECONDS = 120
@@ -112,11 +115,23 @@ def test_a_prediction_charges_each_reduction_the_networks_latency(polluted):
     assert slow.time_us["pipelined_cg", 4] < 0.85 * slow.time_us["cg", 4]
 
 
-def test_a_prediction_follows_the_api_and_skips_what_cannot_be(polluted):
-    apis, shapes = ["sisci", "gm", "mpi"], ["ring", "hypercube"]
-    table = polluted().predict(1, ranks=3, network="myrinet-gm", topology=shapes, api=apis)
-    assert table["status"].str.startswith("ok").tolist() == [True, True, *[False] * 4]
-    assert "nothing can be recorded" in table["status"][2] and (table["time_us"][:2] > 500).all()
+def test_a_prediction_gives_each_rank_a_core_of_its_own(lab):
+    model = Model(Lake.demo(), lab)
+    job = deal(model.lake, model._state, model.method.but(preconditioner="diagonal"))
+    traces = [trace for _, trace in ask(lab, "record", 4, job, 1)]
+    for trace in traces:
+        trace.calls[:, 1] = 1000
+    free = hl.simulate(to_program(traces), network="hockney:alpha=0us,beta=0ns")
+    assert free.time_us == pytest.approx(len(traces[0].calls))
+
+
+@pytest.mark.parametrize("exchange", ["halo", "allgather"])
+def test_every_algorithm_can_be_replayed_where_the_topology_exists(polluted, exchange):
+    model, name = polluted(solver="pipelined_cg", exchange=exchange), exchange.replace("halo", "allreduce")
+    table = model.predict(1, ranks=3, network="myrinet-gm", topology=["ring", "hypercube"], **{name: "all"})
+    assert (table["status"].eq("ok") == table["topology"].eq("ring")).all()
+    with pytest.raises(hl.UsageError, match="such as myrinet-bip"):
+        model.predict(api="bip")
 
 
 def test_a_live_run_streams_takes_releases_and_keeps_its_state(polluted, assert_alike):

@@ -17,10 +17,10 @@ from hoplab.apps.estuary.exchange import perform
 from hoplab.apps.estuary.method import Method
 from hoplab.apps.estuary.partition import Share
 from hoplab.apps.estuary.records import Answer, Job, Orders, Release
+from hoplab.apps.estuary.replay import Trace
 from hoplab.apps.estuary.wiring import Wiring
 from hoplab.errors import UsageError
 from hoplab.kernels.team import Team
-from hoplab.native import cache
 from hoplab.native.pointers import Floats
 from hoplab.native.upcalls import checked
 
@@ -52,10 +52,10 @@ def run(node: Any, job: Job, steps: int) -> Answer:
 
 
 @_refusing
-def record(node: Any, job: Job, steps: int) -> tuple[Answer, np.ndarray]:
-    """The steps, and this rank's events in them."""
+def record(node: Any, job: Job, steps: int) -> tuple[Answer, Trace]:
+    """The steps, and this rank's calls in them."""
     basin = Basin(node, job)
-    with cache.load("hoplab.kernels.recording")._recording(node, job.method.api) as found:
+    with basin.wiring.recording() as found:
         trouble = basin.advance(steps)
     spent = basin.wiring.spent(1)  # Its counts hold; the time of a recording means nothing.
     return Answer(basin.state(), 0, trouble, spent, basin.iterations, basin.residuals()), found[0]

@@ -7,6 +7,7 @@ from hoplab.native.libc import now_ns
 from hoplab.native.pointers import Floats, Words
 from hoplab.native.structs import Struct
 from hoplab.native.upcalls import FAILED
+from hoplab.native.words import call
 from hoplab.transports.progress import break_off
 
 HALO_TAG = 1  # The world's collectives have tag 0.
@@ -22,12 +23,23 @@ class Account(Struct):
     nbytes: int
 
 
+class Diary(Struct):
+    """For a replay: each call that this rank makes, and the CPU time that it computed before."""
+
+    clock: int  # A routine; null unless the run is being recorded.
+    resumed_ns: int
+    entries: Words  # Two for each call: the address of its Script or its Links, and that time.
+    count: int
+    room: int
+
+
 class Collective(Struct):
     """A plan, cut before its first wait."""
 
     opening: Script
     rest: Script
     account: Account
+    diary: Diary
     messages: int
     nbytes: int
 
@@ -53,6 +65,7 @@ class Links(Struct):
     border: Words  # The rows that neighbours need, in the order of the outbox.
     outbox: Floats
     halo: Account
+    diary: Diary
     allgather: Collective  # If there is one, it takes the place of the halo exchange.
     everyone: Floats
     ghost_places: Words  # In `everyone`.
@@ -69,21 +82,40 @@ def _book(account: Account, calls: int, messages: int, nbytes: int) -> None:
 
 
 @routine
-def begin(collective: Collective, out: Floats, got: Floats) -> int:
-    """Post the first round. There is no progress thread, so later rounds wait for `finish`."""
-    start = now_ns()
-    outcome = execute(collective.opening, out.address, got.address)
-    collective.account.time_ns += now_ns() - start
+def enter(diary: Diary, key: int) -> int:
+    """Computation ends. Returns the time, for `leave`."""
+    if diary.clock:
+        entry = diary.entries.at(2 * min(diary.count, diary.room))
+        entry[0], entry[1] = key, call(diary.clock) - diary.resumed_ns
+        diary.count += 1
+    return now_ns()
+
+
+@routine
+def leave(diary: Diary, account: Account, start_ns: int) -> None:
+    account.time_ns += now_ns() - start_ns
+    if diary.clock:
+        diary.resumed_ns = call(diary.clock)
+
+
+@inner
+def _run(collective: Collective, script: Script, out: Floats, got: Floats) -> int:
+    start_ns = enter(collective.diary, script.address)
+    outcome = execute(script, out.address, got.address)
+    leave(collective.diary, collective.account, start_ns)
     return outcome
 
 
 @routine
+def begin(collective: Collective, out: Floats, got: Floats) -> int:
+    """Post the first round. There is no progress thread, so later rounds wait for `finish`."""
+    return _run(collective, collective.opening, out, got)
+
+
+@routine
 def finish(collective: Collective, out: Floats, got: Floats) -> int:
-    start = now_ns()
-    outcome = execute(collective.rest, out.address, got.address)
-    collective.account.time_ns += now_ns() - start
     _book(collective.account, 1, collective.messages, collective.nbytes)
-    return outcome
+    return _run(collective, collective.rest, out, got)
 
 
 @routine
@@ -133,9 +165,9 @@ def refresh(links: Links, vector: Floats) -> int:
         for ghost in range(links.ghosts):
             vector[links.rows + ghost] = links.everyone[links.ghost_places[ghost]]
         return 0
-    start = now_ns()
+    start_ns = enter(links.diary, links.address)
     if _swap_halos(links, vector):
         return break_off(links.channel.endpoint)
-    links.halo.time_ns += now_ns() - start
+    leave(links.diary, links.halo, start_ns)
     links.halo.calls += 1
     return 0

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hoplab.algorithms import registry as algorithms
-from hoplab.apis.registry import APIS
 from hoplab.apps.estuary.calls import ask
 from hoplab.apps.estuary.costs import PARTS
 from hoplab.apps.estuary.faults import SolverError, whole
 from hoplab.apps.estuary.jobs import MOST_STEPS, deal, steps_of
 from hoplab.apps.estuary.method import COLLECTIVES, Method
 from hoplab.apps.estuary.records import Job, Steps
+from hoplab.apps.estuary.replay import to_program
 from hoplab.errors import UnsupportedError, UsageError
 from hoplab.lab import Lab
 
@@ -71,8 +71,12 @@ def predict(
     lab: Lab, job: Job, steps: int, network: Any, topology: Any, choices: Mapping[str, Any], **watchers: Any
 ) -> "DataFrame":
     from hoplab.predict import networks, simulation
-    from hoplab.study.traces import to_program
 
+    if unwanted := [name for name in ("api", "transport") if name in choices]:
+        raise UsageError(
+            f"a network's profile includes its {unwanted[0]}. Choose a network such as myrinet-bip."
+        )
+    job = job._replace(method=job.method.but(api="comm", transport=None))
     steps, cases = whole("steps", steps, 1, MOST_STEPS), _cases(job.method, choices)
     wires = [networks.resolve(each) for each in _several("network", network)]
     shapes = _several("topology", topology)
@@ -91,7 +95,7 @@ def predict(
             try:
                 layout = shapes[shape] if method.ranks > 1 else "full"
                 replay = simulation.simulate(program, layout, wires[wire], stop=watchers.get("stop"))
-                found[method, wire, shape] = {"time_us": replay.time_us / steps, **counts, "transport": None}
+                found[method, wire, shape] = {"time_us": replay.time_us / steps, **counts}
             except UnsupportedError as error:
                 found[method, wire, shape] = _failed(error)
     rows = [
@@ -100,7 +104,9 @@ def predict(
         for wire, shape in settings
         for method in cases
     ]
-    return _table(rows, ["network", *["topology"] * (len(shapes) > 1), *choices])
+    return _table(rows, ["network", *["topology"] * (len(shapes) > 1), *choices]).drop(
+        columns=["api", "transport"]
+    )
 
 
 def _several(name: str, given: Any) -> list[Any]:
@@ -132,10 +138,7 @@ def _with_baselines(cases: list[Method]) -> list[Method]:
 
 
 def _for_a_network(lab: Lab, job: Job, method: Method) -> Method:
-    """The network takes the transport's place, and `auto` must not choose for shared memory and cores."""
-    if APIS[method.api].baseline:
-        raise UnsupportedError(f"{method.api} brings its own transport, where nothing can be recorded.")
-    method = method.but(transport=None)
+    """`auto` on the engines would choose for shared memory, and for ranks that share cores."""
     sizes = {"allreduce": 16, "allgather": 8 * len(job.owner) // method.ranks}
     automatic = [name for name in sizes if getattr(method, name) == "auto"]
     return method.but(**{name: lab._planner.choose(name, method.ranks, sizes[name]) for name in automatic})

@@ -1,21 +1,38 @@
 """One rank's links, laid out for the compiled exchange: its neighbours, its plans and its accounts."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from statistics import median
 from typing import Any, TypeVar
 
 import numpy as np
 
 from hoplab.apis.executor import Scratch, Script
 from hoplab.apps.estuary.costs import PARTS, Spent
-from hoplab.apps.estuary.exchange import SUM_TAG, Account, Collective, Links, Neighbour
+from hoplab.apps.estuary.exchange import (
+    HALO_TAG,
+    SUM_TAG,
+    Account,
+    Collective,
+    Diary,
+    Links,
+    Neighbour,
+    enter,
+)
 from hoplab.apps.estuary.method import Method
 from hoplab.apps.estuary.partition import Share
+from hoplab.apps.estuary.replay import Move, Trace
+from hoplab.errors import UnsupportedError
 from hoplab.kernels.memory import shared_bytes
+from hoplab.native import cache
+from hoplab.native.jit import pointer_to
 from hoplab.native.pointers import Floats, Words
 from hoplab.native.structs import Struct
 from hoplab.schedule.plan import Do
 
 FLOAT = np.dtype(np.float64)
 LINE = 8  # Floats in a cache line.
+MOST_CALLS = 500_000  # In one rank's recording: the simulator then has millions of operations.
 
 S = TypeVar("S", bound=Struct)
 
@@ -29,6 +46,7 @@ class Wiring:
         self._comm = node.comm_over(method.api)
         self._kept: list[object] = []
         self._algorithms: dict[str, set[str]] = {part: set() for part in PARTS}
+        self._plans: dict[int, list[Move]] = {0: []}  # By the diary's keys. 0 ends a recording.
         self._accounts = {part: Account.allocate() for part in PARTS}
         # An odd number of lines, so that vectors which are walked together use different sets of the cache.
         self.stride = LINE * (max(len(share.held), share.widest) // LINE + 1 | 1)
@@ -38,6 +56,7 @@ class Wiring:
             rows=len(share.own),
             ghosts=len(share.ghosts),
             halo=self._accounts["halo"],
+            diary=self.new(Diary),
             mine=self.floats(longest_sum),
             total=self.floats(longest_sum),
             sums=self.new(Collective, longest_sum),
@@ -89,6 +108,21 @@ class Wiring:
             time_ns, tallies, self._algorithms, self._node.station.transport, self._node.oversubscribed
         )
 
+    @contextmanager
+    def recording(self) -> Iterator[list[Trace]]:
+        """The list then holds what this rank did inside. Its clock is the CPU's, which stops in a wait."""
+        clocks, found = cache.load("hoplab.transports.recorder"), list[Trace]()
+        entries, diary = np.zeros((MOST_CALLS + 1, 2), np.int64), self.links.diary
+        clock_ns = median(clocks.clock_cost_ns() for _ in range(101))
+        diary.update(entries=self.words(entries), room=MOST_CALLS, clock=pointer_to(clocks.cpu_ns))
+        diary.resumed_ns = clocks.cpu_ns()
+        yield found
+        enter(diary, 0)
+        diary.clock = 0
+        if diary.count > MOST_CALLS:
+            raise UnsupportedError(f"a recording holds at most {MOST_CALLS:,} calls. Record fewer steps.")
+        found.append(Trace(entries[: diary.count] - (0, clock_ns), self._plans))
+
     def _plan(self, collective: Collective, operation: str, count: int, op: str) -> Collective:
         algorithm = getattr(self._method, operation)
         prepared = self._node.library.prepare(self._comm, operation, count, FLOAT, algorithm=algorithm, op=op)
@@ -102,10 +136,15 @@ class Wiring:
         cut = int(np.append(doings, Do.WAIT).tolist().index(Do.WAIT))
         rest = self.new(Script, **{name: getattr(script, name) for name in Script.FIELDS})
         rest.update(instructions=script.instructions.at(cut), count=script.count - cut)
+        moves = [
+            Move._make((*row, script.tag)) for row in plan.instructions[list(Move._fields[:-1])].tolist()
+        ]
+        self._plans |= {script.address: moves[:cut], rest.address: moves[cut:]}
         sent = plan.instructions["nbytes"][doings == Do.SEND]
         return collective.update(
             opening=script.update(count=cut),
             rest=rest,
+            diary=self.links.diary,
             account=self._accounts[operation],
             messages=len(sent),
             nbytes=sent.sum(),
@@ -126,3 +165,9 @@ class Wiring:
             )
         self.links.update(neighbours=neighbours, neighbour_count=len(ranks), border=self.words(share.border))
         self.links.outbox = self.floats(len(share.border))
+        self._plans[self.links.address] = [
+            Move(do, one.rank, one.rank, FLOAT.itemsize * count, HALO_TAG)
+            for do, field in ((Do.RECV, "ghosts"), (Do.SEND, "sent"), (Do.WAIT, "ghosts"))
+            for one in map(neighbours.at, range(len(ranks)))
+            if (count := getattr(one, field))
+        ]

@@ -247,7 +247,7 @@ class Panel:
         results = self._study("Recording and replaying", scaling.predict, *setting, {"ranks": ranks})
         if results is not None:
             plot, key = speed.predicted(results)
-            how = f"Simulated: {method.solver} by {method.exchange} over {method.api}, at this CPU's pace."
+            how = f"Simulated: {method.solver} by {method.exchange}, at this CPU's pace."
             self._prediction = Likeness(plot, "Predicted speed-up", key, (how,))
             self._forecast_plot.show(plot)
             self.forecast.value = speed.legend(key) + remarks(how, *sorted(set(results["status"]) - {"ok"}))
