@@ -9,12 +9,9 @@ import pytest
 import hoplab as hl
 from hoplab.algorithms import registry as algorithms
 from hoplab.apis.registry import APIS
-from hoplab.apps.estuary.calls import ask
 from hoplab.apps.estuary.faults import UnstableError
-from hoplab.apps.estuary.jobs import deal
 from hoplab.apps.estuary.lake import Lake
 from hoplab.apps.estuary.model import Model
-from hoplab.apps.estuary.replay import to_program
 
 STEPS = 4
 PATIENCE_SECONDS = 120
@@ -115,14 +112,11 @@ def test_a_prediction_charges_each_reduction_the_networks_latency(polluted):
     assert slow.time_us["pipelined_cg", 4] < 0.85 * slow.time_us["cg", 4]
 
 
-def test_a_prediction_gives_each_rank_a_core_of_its_own(lab):
-    model = Model(Lake.demo(), lab)
-    job = deal(model.lake, model._state, model.method.but(preconditioner="diagonal"))
-    traces = [trace for _, trace in ask(lab, "record", 4, job, 1)]
-    for trace in traces:
-        trace.calls[:, 1] = 1000
-    free = hl.simulate(to_program(traces), network="hockney:alpha=0us,beta=0ns")
-    assert free.time_us == pytest.approx(len(traces[0].calls))
+@pytest.mark.parametrize("solver", ["cg", "pipelined_cg"])
+def test_on_a_free_network_the_same_work_speeds_up_perfectly_whatever_the_cores(lab, solver):
+    model = Model(Lake.demo(96), lab, solver=solver, preconditioner="diagonal")
+    table = model.predict(1, ranks=[2, 4], network="hockney:alpha=0us,beta=0ns")
+    assert table["speed_up"].tolist() == pytest.approx([2, 4], rel=0.03)
 
 
 @pytest.mark.parametrize("exchange", ["halo", "allgather"])

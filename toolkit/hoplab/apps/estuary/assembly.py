@@ -34,7 +34,7 @@ class System:
         self.places = np.where(
             further, (1 + BANDS) * stride + np.cumsum(further) - 1, (1 + band) * stride + row
         )
-        self._zero_place = (1 + BANDS) * stride + np.count_nonzero(further)
+        self._zero_place = (1 + BANDS) * stride + int(further.sum())
         self.values = wiring.zeros(self._zero_place + 1)
         self._matrix = matrix = wiring.new(
             Matrix,
@@ -92,7 +92,7 @@ class System:
             beside = np.full(self._rows, self._zero_place)
             beside[row[near]] = place[near]
             triangle = self._compress(Triangle, row[far], column[far], place[far]).update(
-                scaled=wiring.floats(np.count_nonzero(far)),
+                scaled=wiring.floats(int(far.sum())),
                 beside_place=wiring.words(beside),
                 beside=wiring.floats(self._rows),
             )

@@ -101,7 +101,7 @@ class Lake:
     @cached_property
     def centres(self) -> tuple[np.ndarray, np.ndarray]:
         """The x and the y of every cell."""
-        rows, columns = np.indices(self.depth.shape)
+        rows, columns = np.meshgrid(*map(np.arange, self.depth.shape), indexing="ij")
         return (columns + 0.5) * self.cell_m, (len(rows) - rows - 0.5) * self.cell_m
 
     def beside(self) -> np.ndarray:

@@ -33,7 +33,7 @@ class Model:
             )
         self.lake, self.lab = lake, check_lab(lab)
         self.method = Method(lab.ranks).but(**choices)
-        self._state = State.at_rest(np.count_nonzero(lake.wet))
+        self._state = State.at_rest(int(lake.wet.sum()))
         self._live: Live | None = None
 
     @property

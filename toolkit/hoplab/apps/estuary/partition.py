@@ -16,7 +16,7 @@ def strips(count: int, ranks: int) -> np.ndarray:
 
 def split_cells(wet: np.ndarray, ranks: int, split: str) -> np.ndarray:
     """The owner of each wet cell, row by row. Blocks come from halving the longer side again and again."""
-    owner = strips(np.count_nonzero(wet), ranks)
+    owner = strips(int(wet.sum()), ranks)
     if split == "strips":
         return owner
     places, shares = np.array(np.nonzero(wet)), np.bincount(owner)

@@ -34,6 +34,20 @@ class Trace(NamedTuple):
     plans: dict[int, list[Move]]
 
 
+def computing_ns(traces: Sequence[Trace]) -> int:
+    return sum(int(trace.calls[:, 1].sum()) for trace in traces)
+
+
+def evened(traces: Sequence[Trace], total_ns: float) -> list[Trace]:
+    """With so much computation in all, and the same on each rank, since each has as many cells.
+
+    Ranks that take turns on a core evict each other's data, and record up to three times the true work.
+    """
+    mean_ns = np.mean([trace.calls[:, 1] for trace in traces], axis=0) * total_ns / computing_ns(traces)
+    each_ns = mean_ns.round().astype(np.int64)
+    return [trace._replace(calls=np.column_stack([trace.calls[:, 0], each_ns])) for trace in traces]
+
+
 def to_program(traces: Sequence[Trace]) -> Program:
     from hoplab.study.traces import Rank, _flattened
 

@@ -14,7 +14,7 @@ from hoplab.apps.estuary.faults import SolverError, whole
 from hoplab.apps.estuary.jobs import MOST_STEPS, deal, steps_of
 from hoplab.apps.estuary.method import COLLECTIVES, Method
 from hoplab.apps.estuary.records import Job, Steps
-from hoplab.apps.estuary.replay import to_program
+from hoplab.apps.estuary.replay import computing_ns, evened, to_program
 from hoplab.errors import UnsupportedError, UsageError
 from hoplab.lab import Lab
 
@@ -82,12 +82,15 @@ def predict(
     shapes = _several("topology", topology)
     lab._pool.ensure(max(method.ranks for method in cases), **watchers)  # Together they start sooner.
     found: dict[tuple[Method, int, int], Row] = {}
+    paces_ns: dict[Method, float] = {}  # Computation for each reduction, from the run on one rank.
     settings = list(product(range(len(wires)), range(len(shapes))))
     for method in _with_baselines(cases):
         try:
             dealt = deal(job.lake, job.state, _for_a_network(lab, job, method.but()))
             answers, traces = zip(*ask(lab, "record", method.ranks, dealt, steps, **watchers), strict=True)
-            counts, program = _counts(steps_of(dealt, answers)), to_program(traces)
+            counts = _counts(steps_of(dealt, answers))
+            pace_ns = paces_ns.setdefault(_alone(method), computing_ns(traces) / counts["reductions"])
+            program = to_program(evened(traces, pace_ns * counts["reductions"]))
         except (UnsupportedError, SolverError) as error:
             found |= {(method, *setting): _failed(error) for setting in settings}
             continue

@@ -72,7 +72,7 @@ class Wiring:
                 ghost_places=self.words(share.gathered_places()[share.ghosts]),
             )
 
-    def new(self, kind: type[S], count: int = 1, **fields: Any) -> S:
+    def new(self, kind: type[S], count: int = 1, /, **fields: Any) -> S:
         self._kept.append(struct := kind.allocate(count, **fields))
         return struct
 

@@ -3,7 +3,7 @@
 from html import escape
 
 import numpy as np
-from bokeh.models import ColumnDataSource, DataRange1d
+from bokeh.models import BasicTicker, ColumnDataSource, DataRange1d
 
 from hoplab.apps.estuary.costs import PARTS
 from hoplab.apps.estuary.records import Steps
@@ -53,7 +53,7 @@ class Residuals:
         self.plot = plot = themed_figure(
             height=HEIGHT, tools="", y_axis_type="log", x_axis_label="iteration", x_range=DataRange1d(start=0)
         )
-        plot.xaxis.ticker.min_interval = 1
+        plot.xaxis.ticker = BasicTicker(min_interval=1)
         self._sources = {name: ColumnDataSource({"x": [], "y": []}) for name in SYSTEM_COLOURS}
         for name, source in self._sources.items():
             plot.line("x", "y", source=source, line_color=SYSTEM_COLOURS[name], line_width=2)

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from bokeh.events import Tap
 from bokeh.models import (
     BasicTicker,
-    ColorBar,
     ColumnDataSource,
     DataRange1d,
     HoverTool,
@@ -36,20 +36,22 @@ class Map:
         self._thinning = math.ceil(max(lake.depth.shape) / MOST_PIXELS)
         self._image = ColumnDataSource({"image": [np.zeros((1, 1), np.float32)]}, name=title)
         self._borders = ColumnDataSource({name: [] for name in ("x0", "y0", "x1", "y1")})
-        self._colours = LinearColorMapper(palette=SURFACE if signed else PLUME, nan_color=LAND, low=0, high=0)
+        self._colours: Any = LinearColorMapper(
+            palette=SURFACE if signed else PLUME, nan_color=LAND, low=0, high=0
+        )
         ranges = {name: DataRange1d(range_padding=0.01) for name in ("x_range", "y_range")}
         self.plot = plot = themed_figure(height=HEIGHT, tools="", match_aspect=True, min_border=4, **ranges)
         plot.axis.visible = plot.grid.visible = False
         width, height = lake.size_m
-        image = plot.image("image", 0, 0, width, height, source=self._image, color_mapper=self._colours)
+        image = plot.image("image", 0, 0, width, height, source=self._image)
+        image.glyph.update(color_mapper=self._colours)
+        image.nonselection_glyph = None
         plot.segment("x0", "y0", "x1", "y1", source=self._borders, line_color="#24292f", line_alpha=0.55)
         tips = [(title, "@image{%.3g}"), ("x, y", "$x{0}, $y{0} m")]
         plot.add_tools(
             HoverTool(renderers=[image], tooltips=tips, formatters={"@image": "printf"}, visible=False)
         )
-        bar = ColorBar(
-            color_mapper=self._colours, height=8, padding=4, ticker=BasicTicker(desired_num_ticks=4)
-        )
+        bar: Any = image.construct_color_bar(height=8, padding=4, ticker=BasicTicker(desired_num_ticks=4))
         bar.update(background_fill_color=None, major_tick_line_color=None, major_label_text_font=FONT)
         bar.update(major_label_text_color=RULE_COLOUR, formatter=PrintfTickFormatter(format="%.3g"))
         plot.add_layout(bar, "below")

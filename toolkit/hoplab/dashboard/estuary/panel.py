@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from html import escape
 from pathlib import Path
@@ -135,9 +135,9 @@ class Panel:
         for _ in range(2):
             self._worker.submit(int).result()
 
-    def _do(self, work: Callable[..., None], *arguments: Any) -> Future[None]:
+    def _do(self, work: Callable[..., None], *arguments: Any) -> None:
         self._attended, self.note.value = time.monotonic(), ""
-        return self._worker.submit(self._guarded, work, *arguments)
+        self._worker.submit(self._guarded, work, *arguments)
 
     def _guarded(self, work: Callable[..., None], *arguments: Any) -> None:
         try:

@@ -1,6 +1,7 @@
 """Speed-up and efficiency: a table of what was measured, and a plot of what is predicted."""
 
 from html import escape
+from typing import Any
 
 import pandas as pd
 from bokeh.models import ColumnDataSource, FixedTicker, HoverTool
@@ -38,14 +39,15 @@ def predicted(results: pd.DataFrame) -> tuple[figure, dict[str, str]]:
     """The plot, and each network's colour."""
     ranks, networks = sorted(set(results["ranks"].tolist())), list(dict.fromkeys(results["network"]))
     plot = themed_figure(height=HEIGHT, tools="", x_axis_label="ranks", y_axis_label="speed-up, simulated")
-    plot.xaxis.ticker, plot.y_range.start = FixedTicker(ticks=ranks), 0
+    plot.xaxis.ticker = FixedTicker(ticks=ranks)
+    plot.y_range.update(start=0)
     plot.line(ranks, ranks, line_color=RULE_COLOUR, line_alpha=0.4)
-    key, dots = {}, []
+    key, dots = {}, list[Any]()
     for network, look in zip(networks, PALETTE.looks([("network", name) for name in networks]), strict=True):
         rows = results[(results["network"] == network) & (results["status"] == "ok")]
         columns = {name: rows[name].tolist() for name in ("network", "ranks", "speed_up", "efficiency")}
         source = ColumnDataSource(columns | {"step": list(map(format_time, rows["time_us"]))})
-        line = {"source": source, "line_color": look.colour, "line_width": 2}
+        line: dict[str, Any] = {"source": source, "line_color": look.colour, "line_width": 2}
         plot.line("ranks", "speed_up", line_dash=list(STROKES["simulated"].dash), **line)
         dots.append(plot.scatter("ranks", "speed_up", marker=look.marker, size=8, fill_alpha=0, **line))
         key[network] = look.colour
