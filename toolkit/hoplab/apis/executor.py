@@ -8,6 +8,7 @@ from hoplab.native.structs import Struct
 from hoplab.native.upcalls import FAILED
 from hoplab.native.words import call
 from hoplab.schedule.plan import Buffer, Do
+from hoplab.transports.pace import LOCAL, PACED_BYTES, pace_of, write
 from hoplab.transports.progress import break_off, check_abort
 
 
@@ -87,6 +88,9 @@ def execute(script: Script, out: int, got: int) -> int:
                 store(ticket, outcome)
             elif step.do == Do.REDUCE:
                 call(script.combine, target, operand, source, step.nbytes)
+            elif step.nbytes >= PACED_BYTES and abs(target - source) >= step.nbytes:
+                itself = channel.endpoint.peers.at(channel.endpoint.rank)
+                write(pace_of(itself, LOCAL, step.nbytes), target, source, step.nbytes, 0, 0)
             elif target != source:
                 copy(target, source, step.nbytes)
         if outcome == FAILED:

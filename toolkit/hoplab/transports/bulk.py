@@ -12,10 +12,11 @@ A sender that is only waiting takes part of a long single copy on itself.
 
 from hoplab.native import libc
 from hoplab.native.jit import inner, routine
-from hoplab.native.memory import compare_and_swap, copy, copy_apart, pause, stack_words
+from hoplab.native.memory import compare_and_swap, copy_apart, pause, stack_words
 from hoplab.native.structs import Atomic, AtomicOnNewLine, Struct, field_address
 from hoplab.native.upcalls import FAILED, fail
 from hoplab.native.words import call
+from hoplab.transports import pace
 from hoplab.transports.endpoint import DONE, Endpoint, Offer, Packet, Peer, Request, kind_of, route
 from hoplab.transports.packets import post, stream
 
@@ -69,13 +70,14 @@ def land(request: Request, offset: int, source: int, nbytes: int) -> None:
 
 
 @routine
-def _copy_across(peer: Peer, local: int, remote: int, nbytes: int, writing: int) -> int:
+def _copy_across(peer: Peer, local: int, remote: int, nbytes: int, whole_bytes: int, writing: int) -> int:
     peer.endpoint.copies += nbytes
     peer.endpoint.bytes_moved += nbytes
     if is_mapped(peer, remote, nbytes):
         mapped = remote + peer.window_shift
-        copy(mapped if writing else local, local if writing else mapped, nbytes)
-        return 0
+        if writing:
+            return pace.write(pace.pace_of(peer, pace.PUSH, whole_bytes), mapped, local, nbytes, 0, 0)
+        return pace.write(pace.pace_of(peer, pace.FETCH, whole_bytes), local, mapped, nbytes, 0, 0)
     while nbytes:
         here, there = stack_words(local, nbytes), stack_words(remote, nbytes)
         if writing:
@@ -110,7 +112,7 @@ def _copy_parts(
         if compare_and_swap(field_address(share, "unclaimed"), unclaimed, rest):
             first = back - take if writing else front
             start, end = first * part_bytes, nbytes if first + take == parts else (first + take) * part_bytes
-            if _copy_across(peer, local + start, remote + start, end - start, writing) == FAILED:
+            if _copy_across(peer, local + start, remote + start, end - start, nbytes, writing) == FAILED:
                 return FAILED
             copied += take
             if writing:
@@ -141,6 +143,31 @@ def _copy_together(request: Request, offered: Offer) -> int:
     return 0
 
 
+@inner
+def _combine_across(request: Request, source: int) -> None:
+    nbytes, combining = request.nbytes, pace.pace_of(request.peer, pace.COMBINE, request.nbytes)
+    pace.write(combining, request.data, source, nbytes, request.combine, request.operand)
+    request.endpoint.copies += nbytes
+    request.endpoint.bytes_moved += nbytes
+
+
+@inner
+def _kernel_may_copy(request: Request) -> bool:
+    return request.peer.pid != 0 and request.nbytes >= KERNEL_COPY_BYTES and not request.combine
+
+
+@inner
+def _private_pace(request: Request) -> pace.Pace:
+    """The kernel's copy is the usual way, and a pipeline the other: only that can stream its stores."""
+    return pace.pace_of(request.peer, pace.PRIVATE, request.nbytes)
+
+
+@inner
+def _learn(request: Request, piped: int) -> None:
+    if request.began_ns:
+        pace.learn(_private_pace(request), piped, request.nbytes, libc.now_ns() - request.began_ns)
+
+
 @routine
 def accept(request: Request, offered: Offer) -> int:
     """Take an offered message from `request.peer` into a buffer that is known to be large enough."""
@@ -149,18 +176,19 @@ def accept(request: Request, offered: Offer) -> int:
     if peer.accept:
         return call(peer.accept, request, offered)
     mapped = is_mapped(peer, offered.data, nbytes)
-    if not mapped and not (peer.pid and nbytes >= KERNEL_COPY_BYTES and not request.combine):
+    request.began_ns = libc.now_ns() if not mapped and _kernel_may_copy(request) else 0
+    if not mapped and (not request.began_ns or pace.takes_other(_private_pace(request))):
         request.moved = 0
         endpoint.control_packets += 1
         return post(peer, route(PROTOCOL, SEND_PIECES, 0), offered.index, request.index, 0, 0, 0)
-    if nbytes >= SHARED_COPY_BYTES and peer.share_in and not endpoint.crowded and not request.combine:
+    if request.combine:
+        _combine_across(request, offered.data + peer.window_shift)
+    elif nbytes >= SHARED_COPY_BYTES and peer.share_in and not endpoint.crowded:
         if _copy_together(request, offered) == FAILED:
             return FAILED
-    elif mapped:
-        land(request, 0, offered.data + peer.window_shift, nbytes)
-        endpoint.bytes_moved += nbytes
-    elif _copy_across(peer, request.data, offered.data, nbytes, 0) == FAILED:
+    elif _copy_across(peer, request.data, offered.data, nbytes, nbytes, 0) == FAILED:
         return FAILED
+    _learn(request, 0)
     endpoint.direct_transfers += 1
     request.state = DONE
     return dismiss(peer, offered)
@@ -176,6 +204,7 @@ def handle(endpoint: Endpoint, peer: Peer, packet: Packet, payload: int) -> int:
         land(request, packet.second, payload, packet.nbytes)
         request.moved += packet.nbytes
         if request.moved == request.nbytes:
+            _learn(request, 1)
             request.state = DONE
     elif kind == SEND_PIECES:
         return stream(request, route(PROTOCOL, PIECE, 0), packet.first, 0)

@@ -104,6 +104,7 @@ class Request(Offer):
     moved: int
     combine: int  # If set, a receive stores `operand` combined with what arrives.
     operand: int
+    began_ns: int  # Of a pipeline that is being timed against the kernel's copy.
     owner: int  # The array that it keeps alive.
     generation: int  # Counts reuses, so that a user's stale handle is recognised.
     endpoint: "Endpoint"
@@ -133,6 +134,7 @@ class Endpoint(Struct):
     requests_used: int
     free_requests: Request
     heap: Block
+    paces: int  # See `pace.pace_of`.
     # Counters, from the start of the call.
     sent: int
     received: int
@@ -175,7 +177,7 @@ def new_request(endpoint: Endpoint, peer: Peer, data: int, nbytes: int) -> Reque
     request.peer = peer
     request.data = data
     request.nbytes = nbytes
-    request.combine = 0
+    request.combine = request.began_ns = 0
     return request
 
 

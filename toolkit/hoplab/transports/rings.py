@@ -10,6 +10,7 @@ from hoplab.native.memory import copy_apart, prefetch
 from hoplab.native.structs import LINE_BYTES, Atomic, Struct
 from hoplab.native.upcalls import FAILED
 from hoplab.transports.endpoint import PACKET_BYTES, Packet, Peer, Transport
+from hoplab.transports.pace import PACED_BYTES, RING, pace_of, write
 from hoplab.transports.packets import deliver
 from hoplab.transports.progress import wake
 
@@ -19,7 +20,6 @@ SLOTS = 256
 DATA_BYTES = 8 * PACKET_BYTES  # With the slots, the 256 rings of 16 ranks fit in 43 MB.
 CREDIT_SLOTS = SLOTS // 4  # Room is handed back in batches, since each one moves a cache line.
 CREDIT_BYTES = PACKET_BYTES
-CLAIM_BYTES = 4096
 PEEK_TURNS = 1024  # Under a microsecond, which covers a round trip between distant cores.
 PEEKS_IN_A_ROW = 63  # A mask. Every 64th packet takes the usual way, so that other peers are served too.
 
@@ -84,7 +84,10 @@ def put(peer: Peer, route: int, tag: int, first: int, second: int, data: int, nb
         if not _fits(writer, room):
             return 0
     slot, epoch, sequence = _slot(writer), endpoint.epoch, writer.slots + 1
-    copy_apart(_payload(writer, slot, room), data, nbytes)
+    if nbytes < PACED_BYTES:
+        copy_apart(_payload(writer, slot, room), data, nbytes)
+    else:
+        write(pace_of(peer, RING, nbytes), _payload(writer, slot, room), data, nbytes, 0, 0)
     slot.epoch, slot.route, slot.nbytes, slot.tag, slot.first, slot.second = (
         epoch,
         route,
@@ -98,7 +101,7 @@ def put(peer: Peer, route: int, tag: int, first: int, second: int, data: int, nb
     writer.nbytes += room
     endpoint.copies += nbytes
     wake(peer)
-    if room <= CLAIM_BYTES:  # Own the lines for a like payload now, so that only its slot must cross later.
+    if nbytes < PACED_BYTES:  # Own the lines for a like payload now, so that only its slot must cross later.
         for offset in range(0, room, SLOT_BYTES):
             prefetch(_payload(writer, slot, room) + offset, True)
     return 1

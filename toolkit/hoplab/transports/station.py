@@ -21,6 +21,7 @@ from hoplab.transports.endpoint import (
     Transport,
     release_all,
 )
+from hoplab.transports.pace import PACES_A_PEER, Pace
 from hoplab.transports.places import Allowance, Card, Place
 from hoplab.transports.progress import ring
 from hoplab.transports.registry import CARRIERS, DEFAULT_TRANSPORT
@@ -74,10 +75,11 @@ class Station:
         self.place, self.secret, self.allowance = place, secret, Allowance()
         self.cpus = self.all_cpus = system.cpus()  # Those of this call, best first; and of the process.
         self._peers, self._protocols = Peer.allocate(MAX_PEERS), Protocol.allocate(PROTOCOLS)
-        self._requests = Request.allocate(MAX_REQUESTS)
+        self._requests, self._paces = Request.allocate(MAX_REQUESTS), Pace.allocate(MAX_PEERS * PACES_A_PEER)
         self.endpoint = Endpoint.allocate(
             rank=rank, aborted=-1, peers=self._peers, protocols=self._protocols, requests=self._requests
         )
+        self.endpoint.paces = self._paces.address
         self.shm = SharedMemory(self.endpoint)
         self.endpoint.transports = self.shm.transport
         self.cards: list[Card] = []  # With the CPUs of this call.
