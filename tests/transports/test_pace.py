@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+
+from hoplab.native.combine import combiner
+from hoplab.native.jit import jit
+from hoplab.native.streaming import stream
+from hoplab.transports.pace import LONGEST_GAP, Pace, learn, takes_other
+
+LENGTHS = (0, 1, 7, 8, 63, 64, 65, 255, 256, 257, 2047, 2048, 5000)
+
+
+def aligned(count, dtype, skew, seed):
+    values = np.random.default_rng(seed).integers(1, 100, count + 200).astype(dtype)
+    start = -values.ctypes.data % 64 // values.itemsize + skew
+    return values[start : start + count + 1]
+
+
+@pytest.mark.parametrize("skew", [0, 1, 5])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float64])
+@pytest.mark.parametrize("combining", [False, True])
+def test_streaming_writes_what_numpy_would_and_no_more(skew, dtype, combining):
+    combine = combiner("sum", np.dtype(dtype)) if combining else 0
+    for count in LENGTHS:
+        target, source, operand = (aligned(count, dtype, skew + 2 * seed, seed) for seed in range(3))
+        expected = np.append((source + operand * combining)[:count], target[-1])
+        stream(target.ctypes.data, source.ctypes.data, count * target.itemsize, combine, operand.ctypes.data)
+        np.testing.assert_array_equal(target, expected)
+
+
+@jit
+def ways_taken(pace, usual_ns, other_ns):
+    ways = np.zeros(len(usual_ns), np.int64)
+    for turn in range(len(ways)):
+        ways[turn] = takes_other(pace)
+        learn(pace, ways[turn], 1 << 16, other_ns if ways[turn] else usual_ns[turn])
+    return ways
+
+
+def test_the_quicker_way_is_found_again_when_the_cores_move():
+    near, far, near_again = np.split(
+        ways_taken(Pace.allocate(), np.repeat([2000, 35000, 2000], 1000), 5000), 3
+    )
+    assert 0 < near.mean() < 0.02
+    assert 0.97 < far[10:].mean() < 1
+    assert near_again[LONGEST_GAP + 2 :].mean() < 0.02
+
+
+def test_one_interruption_changes_nothing():
+    steady = np.full(500, 4000)
+    interrupted = np.where(np.arange(500) == 300, 4_000_000, steady)
+    ways = [ways_taken(Pace.allocate(), times, 5000) for times in (steady, interrupted)]
+    np.testing.assert_array_equal(*ways)
