@@ -39,7 +39,7 @@ def test_no_interleaving_breaks_a_protocol(model, switches, tmp_path):
         ("ring", "CREDIT_BY_SLOTS_ALONE", "invalid end state"),
         ("wake", "NO_FENCE", "invalid end state"),  # Which is why a nap has an end.
         ("wake", "NO_SECOND_LOOK", "invalid end state"),
-        ("shared_copy", "NO_TICKET", "invalid end state"),
+        ("shared_copy", "NO_TICKET", "assertion violated"),
     ],
 )
 def test_a_planted_fault_is_found(model, fault, finding, tmp_path):

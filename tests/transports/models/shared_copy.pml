@@ -1,65 +1,45 @@
-/* `_copy_together` of transports/bulk.py, twice in a row: each part is copied exactly once, and before
- * the receiver returns, however late the sender hears the request for help. */
-#define PARTS 4
-#define COPIES 2
+/* `_copy_together` of transports/bulk.py, three times in a row: each back half is copied exactly once, and
+ * before the receiver returns, however late the sender hears the request for help. */
+#define COPIES 3
 
-byte ticket, front, back, helped; /* The first three are one word. */
-byte times_copied[(COPIES + 1) * PARTS];
+byte unclaimed, times_copied[COPIES + 1];
+bool helped;
 chan help = [COPIES] of { byte };
 
 #ifdef NO_TICKET
-#define MINE true
+#define MINE (unclaimed != 0)
 #else
-#define MINE (seen_ticket == mine)
+#define MINE (unclaimed == mine)
 #endif
 
-inline copy_parts(writing) {
-    copied = 0;
-    do
-    :: atomic { seen_ticket = ticket; seen_front = front; seen_back = back };
-        if
-        :: !MINE || seen_front == seen_back -> break
-        :: else
-        fi;
-        atomic {
-            won = ticket == seen_ticket && front == seen_front && back == seen_back;
-            if
-            :: won && writing -> back--
-            :: won && !writing -> front++
-            :: else
-            fi
-        };
-        if
-        :: won ->
-            times_copied[mine * PARTS + (writing -> seen_back - 1 : seen_front)]++;
-            copied++;
-            if
-            :: writing -> helped = copied
-            :: else
-            fi
-        :: else
-        fi
-    od
-}
+inline claim() { atomic { won = MINE; unclaimed = (won -> 0 : unclaimed) } }
 
 active proctype receiver() {
-    byte mine, copied, seen_ticket, seen_front, seen_back, part;
+    byte mine;
     bool won;
     for (mine : 1 .. COPIES) {
-        helped = 0;
-        atomic { ticket = mine; front = 0; back = PARTS };
+        helped = false;
+        unclaimed = mine;
         help ! mine;
-        copy_parts(false);
-        (helped == PARTS - copied);
-        for (part : 0 .. PARTS - 1) { assert(times_copied[mine * PARTS + part] == 1) }
+        claim();
+        if
+        :: won -> times_copied[mine]++
+        :: else -> helped
+        fi;
+        assert(times_copied[mine] == 1)
     }
 }
 
 active proctype sender() {
-    byte mine, copied, seen_ticket, seen_front, seen_back;
+    byte mine;
     bool won;
 end:
     do
-    :: help ? mine -> copy_parts(true)
+    :: help ? mine ->
+        claim();
+        if
+        :: won -> times_copied[mine]++; helped = true
+        :: else
+        fi
     od
 }

@@ -105,6 +105,10 @@ class Library:
         # Without this, Open MPI ignores an algorithm that is forced later.
         os.environ.setdefault("OMPI_MCA_coll_tuned_use_dynamic_rules", "1")
         try:
+            import mpi4py
+
+            # Threads take turns at the endpoint, and "multiple" makes short calls up to six times slower.
+            mpi4py.rc.thread_level = "serialized"
             from mpi4py import MPI
         except (ImportError, RuntimeError) as error:
             raise ClusterError(

@@ -7,7 +7,7 @@ The sender posts an `offer` under its API's own route. When that API has found t
 2. one copy by the kernel, out of its private memory;
 3. a pipeline of packets.
 
-A sender that is only waiting takes part of a long single copy on itself.
+A sender that is only waiting takes half of a long single copy on itself.
 """
 
 from hoplab.native import libc
@@ -26,16 +26,19 @@ TAKEN, SEND_PIECES, PIECE, HELP = range(4)
 OFFER_BYTES = Offer.SIZE
 KERNEL_COPY_BYTES = 256 * 1024  # Below this, a pipeline that stays in the cache beats pinning pages.
 SHARED_COPY_BYTES = 128 * 1024  # Below this, the copy is over before the sender can join in.
-PART_BYTES = 32 * 1024
-MOST_PARTS = 64
-HELPER_PATIENCE_NS = 1_000_000_000  # How long an aborted receiver waits for a part that may still be written.
+HELPER_PATIENCE_NS = 1_000_000_000  # How long an aborted receiver waits for a half that may still be written.
 
 
 class Share(Struct):
-    """A copy shared out in parts. The receiver takes them from the front, and the sender from the back."""
+    """The receiver copies the front half, and whoever claims it first the back.
 
-    unclaimed: Atomic  # ticket << 16 | front << 8 | back. The ticket tells this copy from earlier ones.
-    helped: AtomicOnNewLine  # Parts that the sender has finished, or FAILED.
+    With finer shares, one rank would come to do all the copying of an echo, whose bytes would then never
+    leave its cache: a ping-pong quicker than any real transfer.
+    """
+
+    unclaimed: Atomic  # The ticket of the copy whose back half is free, or 0.
+    tickets: int
+    helped: AtomicOnNewLine  # 1 once the sender has copied its half, or FAILED.
 
 
 @inner
@@ -91,56 +94,42 @@ def _copy_across(peer: Peer, local: int, remote: int, nbytes: int, whole_bytes: 
 
 
 @inner
-def _parts(nbytes: int) -> int:
-    return min(nbytes // PART_BYTES, MOST_PARTS)
+def _front_bytes(nbytes: int) -> int:
+    return nbytes // 2 & -64
+
+
+@inner
+def _claim_back(share: Share, ticket: int) -> int:
+    return compare_and_swap(field_address(share, "unclaimed"), ticket, 0)
 
 
 @routine
-def _copy_parts(
-    peer: Peer, share: Share, ticket: int, local: int, remote: int, nbytes: int, writing: int
-) -> int:
-    """Claim and copy parts until none is left, and return how many this rank copied."""
-    parts, copied = _parts(nbytes), 0
-    part_bytes = nbytes // parts & -64
-    while True:
-        unclaimed = share.unclaimed
-        front, back = unclaimed >> 8 & 0xFF, unclaimed & 0xFF
-        if unclaimed >> 16 != ticket or front == back:
-            return copied
-        take = max(1, (back - front) // 3)  # Few claims, and yet both finish together.
-        rest = unclaimed - take if writing else unclaimed + (take << 8)
-        if compare_and_swap(field_address(share, "unclaimed"), unclaimed, rest):
-            first = back - take if writing else front
-            start, end = first * part_bytes, nbytes if first + take == parts else (first + take) * part_bytes
-            if _copy_across(peer, local + start, remote + start, end - start, nbytes, writing) == FAILED:
-                return FAILED
-            copied += take
-            if writing:
-                share.helped = copied
+def _copy_back(peer: Peer, local: int, remote: int, nbytes: int, writing: int) -> int:
+    front = _front_bytes(nbytes)
+    return _copy_across(peer, local + front, remote + front, nbytes - front, nbytes, writing)
 
 
 @routine
 def _copy_together(request: Request, offered: Offer) -> int:
     peer, endpoint, nbytes = request.peer, request.endpoint, request.nbytes
-    share, parts = Share(peer.share_in), _parts(nbytes)
-    ticket = (share.unclaimed >> 16) + 1
+    share = Share(peer.share_in)
+    share.tickets = ticket = share.tickets + 1
     share.helped = 0
-    share.unclaimed = ticket << 16 | parts
+    share.unclaimed = ticket
     endpoint.control_packets += 1
     if post(peer, route(PROTOCOL, HELP, 0), offered.index, request.data, ticket, 0, 0) == FAILED:
         return FAILED
-    copied = _copy_parts(peer, share, ticket, request.data, offered.data, nbytes, 0)
-    if copied == FAILED:
-        share.unclaimed = ticket << 16
-        return FAILED
+    outcome = _copy_across(peer, request.data, offered.data, _front_bytes(nbytes), nbytes, 0)
+    if _claim_back(share, ticket):
+        return outcome or _copy_back(peer, request.data, offered.data, nbytes, 0)
     give_up_ns = 0
-    while share.helped != parts - copied:
+    while share.helped != 1:
         pause()
         if endpoint.aborted >= endpoint.epoch:
             give_up_ns = give_up_ns or libc.now_ns() + HELPER_PATIENCE_NS
         if share.helped == FAILED or 0 < give_up_ns < libc.now_ns():
-            return fail("rank {} did not finish its part of a message.", peer.rank)
-    return 0
+            return fail("rank {} did not finish its half of a message.", peer.rank)
+    return outcome
 
 
 @inner
@@ -210,7 +199,8 @@ def handle(endpoint: Endpoint, peer: Peer, packet: Packet, payload: int) -> int:
         return stream(request, route(PROTOCOL, PIECE, 0), packet.first, 0)
     elif peer.pid or is_mapped(peer, packet.first, request.nbytes):
         share = Share(peer.share_out)
-        if _copy_parts(peer, share, packet.second, request.data, packet.first, request.nbytes, 1) == FAILED:
-            share.helped = FAILED
-            return FAILED
+        if _claim_back(share, packet.second):
+            outcome = _copy_back(peer, request.data, packet.first, request.nbytes, 1)
+            share.helped = outcome or 1
+            return outcome
     return 0
