@@ -133,11 +133,10 @@ def _copy_together(request: Request, offered: Offer) -> int:
 
 
 @inner
-def _combine_across(request: Request, source: int) -> None:
-    nbytes, combining = request.nbytes, pace.pace_of(request.peer, pace.COMBINE, request.nbytes)
-    pace.write(combining, request.data, source, nbytes, request.combine, request.operand)
+def _land_paced(request: Request, site: int, offset: int, source: int, nbytes: int) -> None:
+    chosen = pace.pace_of(request.peer, site, request.nbytes)
+    pace.write(chosen, request.data + offset, source, nbytes, request.combine, request.operand + offset)
     request.endpoint.copies += nbytes
-    request.endpoint.bytes_moved += nbytes
 
 
 @inner
@@ -171,7 +170,8 @@ def accept(request: Request, offered: Offer) -> int:
         endpoint.control_packets += 1
         return post(peer, route(PROTOCOL, SEND_PIECES, 0), offered.index, request.index, 0, 0, 0)
     if request.combine:
-        _combine_across(request, offered.data + peer.window_shift)
+        _land_paced(request, pace.COMBINE, 0, offered.data + peer.window_shift, nbytes)
+        endpoint.bytes_moved += nbytes
     elif nbytes >= SHARED_COPY_BYTES and peer.share_in and not endpoint.crowded:
         if _copy_together(request, offered) == FAILED:
             return FAILED
@@ -190,7 +190,8 @@ def handle(endpoint: Endpoint, peer: Peer, packet: Packet, payload: int) -> int:
     if kind == TAKEN:
         request.state = DONE
     elif kind == PIECE:
-        land(request, packet.second, payload, packet.nbytes)
+        site = pace.UNPACK_COMBINING if request.combine else pace.UNPACK
+        _land_paced(request, site, packet.second, payload, packet.nbytes)
         request.moved += packet.nbytes
         if request.moved == request.nbytes:
             _learn(request, 1)

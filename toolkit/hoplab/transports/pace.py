@@ -18,7 +18,7 @@ LONGEST_GAP = 127  # Chunks between trials. A prime, so that they do not always 
 SIZE_CLASSES = 6  # Each four times the last, since what the caches hold depends on the whole message.
 
 # What is written. A peer has a Pace for each of these in each size class.
-SITES = RING, FETCH, COMBINE, PUSH, LOCAL, PRIVATE = range(6)
+SITES = RING, UNPACK, UNPACK_COMBINING, FETCH, COMBINE, PUSH, LOCAL, PRIVATE = range(8)
 PACES_A_PEER = len(SITES) * SIZE_CLASSES
 
 
