@@ -1,6 +1,5 @@
 """The channels of the shared-memory APIs, and what these APIs need of a transport."""
 
-
 import numpy as np
 import pytest
 

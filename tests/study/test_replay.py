@@ -88,3 +88,18 @@ def test_puts_and_flags_are_recorded_and_raw_stores_refused(lab):
     assert 100 <= messages_in_a_row(lab.record(relay, False, ranks=2)) < 120  # And some to connect.
     with pytest.raises(hl.HoplabError, match="raw loads or stores"):
         lab.record(relay, True, ranks=2)
+
+
+def test_a_message_that_came_early_holds_up_nothing_before_its_receive(lab):
+    def overtaken(comm):
+        word = np.zeros(1)
+        if comm.rank == 1:
+            comm.send(np.zeros(400), 0, 1)
+            comm.send(word, 0, 2)
+        else:
+            comm.recv(word, 1, 2)
+            comm.recv(np.zeros(400), 1, 1)
+
+    timeline = hl.simulate(lab.record(overtaken, ranks=2), network="hockney:alpha=1us,beta=1ns").timeline
+    received = timeline[(timeline["rank"] == 0) & (timeline.kind == "recv")].sort_values("start_us")
+    assert list(received.size_bytes) == [32 + 8, 32 + 3200]

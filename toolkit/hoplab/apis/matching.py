@@ -31,6 +31,8 @@ from hoplab.transports.endpoint import (
 )
 from hoplab.transports.packets import stream, try_post
 from hoplab.transports.progress import break_off
+from hoplab.transports.record_hook import note
+from hoplab.transports.seen import Seen
 
 PROTOCOL = 2
 EAGER, OFFERED = range(2)
@@ -104,6 +106,7 @@ def _keep(room: Mailroom, peer: Peer, packet: Packet, payload: int) -> int:
     else:
         room.early = early
     room.early_end = early
+    note(peer, Seen.KEPT, early.address, 0)
     return 0
 
 
@@ -137,6 +140,7 @@ def _take_early(room: Mailroom, request: Request) -> int:
         room.early = early.next
     if not early.next:
         room.early_end = before
+    note(early.peer, Seen.CLAIMED, early.address, 0)
     outcome = _take(request, early.peer, early, early.at(1).address)
     release(room.endpoint, early.address)
     return break_off(room.endpoint) if outcome == FAILED else 1

@@ -40,10 +40,10 @@ def profile(samples: dict[str, list[Samples]], mood_ns: float | None = None) -> 
 
     def with_cpu(start: int, size: int, both_ns: float) -> Regime:
         regime = replace(lone.regime(size), from_bytes=start)
-        if both_ns <= regime.alone_ns(size):
+        if (excess_ns := both_ns - regime.alone_ns(size)) <= 0:
             return regime
         # On one host the ranks' own cores are the wire, so two messages that cross do not pass for free.
-        return replace(regime, receive_byte_ns=regime.byte_ns, send_byte_ns=both_ns / size - regime.byte_ns)
+        return replace(regime, receive_byte_ns=regime.byte_ns, send_byte_ns=excess_ns / size)
 
     starts = [0, *(size * 3 // 4 for size in SIZES[1:])]
     mood = summaries["alone"][0].mood

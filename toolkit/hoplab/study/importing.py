@@ -88,7 +88,7 @@ def _is_own_csv(text: str) -> bool:
 
 
 def _from_log(log: Log, given: dict[str, Any]) -> pd.DataFrame:
-    figures = dict(zip(FIGURES, log.figures.T.copy(), strict=True))
+    figures = dict(zip(FIGURES, log.figures.T, strict=True))
     table_of_row = log.table_of_row
     facts = as_table(log.tables, ("operation", "ranks", "api", "network", "tool"))
     unnamed = facts["operation"].isna().to_numpy()
@@ -102,7 +102,8 @@ def _from_log(log: Log, given: dict[str, Any]) -> pd.DataFrame:
     wrong = figures.pop("wrong")
     table = facts.take(table_of_row).reset_index(drop=True).assign(**figures, verified=wrong == 0)
     table["status"] = _repeated(column("status", ["ok"]), len(table))
-    table.loc[wrong > 0, "status"] = "failed: the benchmark found wrong values."
+    if np.any(wrong > 0):
+        table.loc[wrong > 0, "status"] = "failed: the benchmark found wrong values."
     return table
 
 

@@ -1,7 +1,8 @@
 """From every rank's recorded events to one Program.
 
 A rank's receives and computations follow each other as they did in the recording. A send hangs off that
-chain, so that the rank goes on while its port is busy.
+chain, so that the rank goes on while its port is busy. A message that came early is received where it was
+asked for: otherwise a replay would repeat the turns that ranks took on shared cores.
 """
 
 from bisect import bisect_right
@@ -46,6 +47,7 @@ class Event(NamedTuple):
 
 @dataclass
 class Message:
+    tag: int  # One that came early has a tag of its own, so that later ones can pass it.
     nbytes: int = 0
     last_packet: int = 0  # Among the packets from its source to its target.
 
@@ -79,12 +81,15 @@ class Translator:
         self._begins: dict[tuple[int, int], Message] = {}  # By rank and event.
         self._flags: dict[tuple[int, int], list[tuple[int, int, int]]] = defaultdict(list)
         self._requests: list[tuple[int, int, int]] = []
+        self._claims: dict[tuple[int, int], Message] = {}  # By rank and event.
 
     def program(self) -> Recording:
         for rank in range(len(self._ranks)):
             self._gather_messages(rank)
         for writes in self._flags.values():
             writes.sort()
+        for rank in range(len(self._ranks)):
+            self._find_early(rank)
         for rank in range(len(self._ranks)):
             self._chain(rank)
         for (source, target, tag), messages in self._messages.items():  # Those that nobody waited for.
@@ -104,7 +109,7 @@ class Translator:
                 messages = self._messages[rank, event.peer, TAGS[event.what]]
                 burst = (before.what, before.peer) == (Seen.WRITE, event.peer) and event.compute_ns < BURST_NS
                 if not (event.what == Seen.MORE or (burst and event.what in (Seen.WRITE, Seen.FLAG))):
-                    self._begins[rank, index] = Message()
+                    self._begins[rank, index] = Message(TAGS[event.what])
                     messages.append(self._begins[rank, index])
                 flag = event.what in (Seen.FLAG, Seen.ATOMIC)
                 packets[event.peer] += TAGS[event.what] == Tag.PACKET
@@ -114,18 +119,33 @@ class Translator:
                     self._flags[event.peer, event.place].append((event.wall_ns, rank, len(messages)))
             before = event
 
+    def _find_early(self, rank: int) -> None:
+        packets, kept, events = defaultdict[int, int](int), dict[int, Message](), self._events[rank]
+        for index, event in enumerate(events):
+            packets[event.peer] += event.what == Seen.RECEIVE
+            if event.what == Seen.KEPT and event.peer != rank and events[index - 1].what == Seen.RECEIVE:
+                whole = self._whole_messages(event.peer, rank, packets[event.peer])
+                kept[event.place] = self._messages[event.peer, rank, Tag.PACKET][whole - 1]
+            elif event.what == Seen.CLAIMED and (message := kept.pop(event.place, None)):
+                message.tag = len(Tag) + index
+                self._claims[rank, index] = message
+
+    def _whole_messages(self, source: int, target: int, packets: int) -> int:
+        messages = self._messages[source, target, Tag.PACKET]
+        return bisect_right(messages, packets, key=lambda message: message.last_packet)
+
     def _chain(self, rank: int) -> None:
         own, packets = self._ranks[rank], defaultdict[int, int](int)
         for index, event in enumerate(self._events[rank]):
             own.compute_ns += event.compute_ns
             peer, remote = event.peer, event.peer != rank
             if message := self._begins.get((rank, index)):
-                own.then(Op.SEND, peer, TAGS[event.what], message.nbytes)
+                own.then(Op.SEND, peer, message.tag, message.nbytes)
             if event.what == Seen.RECEIVE and remote:
                 packets[peer] += 1
-                messages = self._messages[peer, rank, Tag.PACKET]
-                whole = bisect_right(messages, packets[peer], key=lambda message: message.last_packet)
-                self._receive(peer, rank, Tag.PACKET, whole)
+                self._receive(peer, rank, Tag.PACKET, self._whole_messages(peer, rank, packets[peer]))
+            elif claimed := self._claims.get((rank, index)):
+                own.then(Op.RECV, peer, claimed.tag, claimed.nbytes)
             elif event.what in (Seen.FETCH, Seen.LOOK, Seen.ATOMIC) and remote:
                 nbytes = event.nbytes if event.what == Seen.FETCH else WORD_BYTES
                 own.then(Op.SEND, peer, Tag.REQUEST, WORD_BYTES)
@@ -142,7 +162,8 @@ class Translator:
     def _receive(self, source: int, target: int, tag: Tag, until: int) -> None:
         key = source, target, tag
         for message in self._messages[key][self._received[key] : until]:
-            self._ranks[target].then(Op.RECV, source, tag, message.nbytes)
+            if message.tag == tag:
+                self._ranks[target].then(Op.RECV, source, tag, message.nbytes)
         self._received[key] = max(self._received[key], until)
 
 

@@ -1,4 +1,4 @@
-"""How APIs that use mapped memory tell a recorder what they do. Packets are seen without their help."""
+"""How APIs tell a recorder what it cannot see in packets: mapped memory, and messages that came early."""
 
 from hoplab.native.jit import inner
 from hoplab.native.words import call

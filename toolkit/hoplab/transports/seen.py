@@ -13,3 +13,5 @@ class Seen(IntEnum):
     LOOK = 6
     END = 7
     MORE = 8  # A packet that continues the one before: the transport cut a long message up.
+    KEPT = 9  # The packet just received came before its receive, and is kept at this address...
+    CLAIMED = 10  # ...until now.

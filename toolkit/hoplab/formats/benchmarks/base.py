@@ -1,5 +1,6 @@
 """What the readers of benchmark logs share: each finds its tables' headings, and says how a row reads."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import nan
@@ -15,6 +16,8 @@ Figures = tuple[float, float, float, float, float, float, float]
 # From a line's words. Raises ValueError or IndexError if they are no row of this table.
 RowReader = Callable[[list[str]], Figures]
 
+_NUMBERED_LINE = re.compile(r"\n[^\S\n]*+[0-9]")
+
 
 @dataclass(slots=True)
 class Heading:
@@ -28,6 +31,36 @@ class Heading:
     restarts: bool = False  # Whether a smaller size begins another table. Otherwise it is a script's noise.
 
     tidy: Callable[[list[str]], None] | None = None  # Mends the lines first.
+
+
+@dataclass(frozen=True)
+class PlainReader:
+    """A RowReader for rows of numbers that begin with their size, which can also read many at once."""
+
+    read: RowReader
+    width: int
+    rows: re.Pattern[str]
+    columns: list[tuple[int, int, float]]  # Each one's place in the figures and in a row, and its unit.
+
+    def __call__(self, words: list[str]) -> Figures:
+        return self.read(words)
+
+    def whole(self, body: str) -> list[float] | None:
+        """All rows' figures, end to end, if they follow the heading in order and no other line may be one."""
+        match = self.rows.match(body)
+        if not match or _NUMBERED_LINE.search(body, match.end()):
+            return None
+        words = match[0].split()
+        sizes = list(map(float, words[:: self.width]))
+        if sizes != sorted(sizes):
+            return None
+        stride = len(FIGURES)
+        figures = [nan] * (stride * len(sizes))
+        figures[::stride] = figures[1::stride] = sizes
+        for figure, at, unit in self.columns:
+            values = map(float, words[at :: self.width])
+            figures[figure::stride] = values if unit == 1 else [value * unit for value in values]
+        return figures
 
 
 def row_reader(
@@ -62,4 +95,11 @@ def row_reader(
             (0 if words[check_at] in ("Pass", "0", "0.00") else 1) if check_at >= 0 else nan,
         )
 
-    return read
+    if size_at or check_at >= 0:
+        return read
+    cells = (r"[ \t]++\d++\.\d++" if at == value_at else r"[ \t]++\d++(?:\.\d++)?+" for at in range(1, width))
+    rows = re.compile(rf"(?:\n[ \t]*+\d{{1,15}}+{''.join(cells)}[ \t]*+(?=\n))+", re.ASCII)
+    roles = (time_at, 1.0), (rate_at, rate_unit), (low_at, 1.0), (high_at, 1.0)
+    return PlainReader(
+        read, width, rows, [(figure, *role) for figure, role in enumerate(roles, 2) if role[0] >= 0]
+    )

@@ -10,7 +10,7 @@ import numpy as np
 
 from hoplab.errors import UsageError
 from hoplab.formats.benchmarks import imb, nccl, netpipe, osu
-from hoplab.formats.benchmarks.base import FIGURES, Heading
+from hoplab.formats.benchmarks.base import FIGURES, Heading, PlainReader
 
 # Each has `headings(text)`, and `MARKS`: words without any of which a text need not be searched.
 TOOLS = (osu, imb, nccl, netpipe)
@@ -54,8 +54,15 @@ class Log:
 
     def add(self, heading: Heading, body: str, first_line: int, ends_file: bool) -> None:
         """The rows among the lines that follow a heading."""
-        lines = body.split("\n")
         read, count = heading.read_row, len(self._figures)
+        if isinstance(read, PlainReader):
+            if heading.sized and not ends_file and (figures := read.whole(body)):
+                self.tables.append(heading.facts | {"source_line": first_line + 1})
+                self._starts.append(count // len(FIGURES))
+                self._figures.fromlist(figures)
+                return
+            read = read.read
+        lines = body.split("\n")
         if read and ends_file and _is_cut(lines):
             self.warn(
                 first_line + len(lines) - 1, f"skipped {lines.pop().strip()!r:.60}, which is cut short."
