@@ -1,42 +1,35 @@
 """What engines time to calibrate a network: single messages and local copies, and no collective."""
 
+import ctypes
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from hoplab.apis.channel import Channel, post_recv, post_send, wait
+from hoplab.apis.executor import Instruction, Scratch, Script, execute
 from hoplab.kernels import memory
 from hoplab.kernels.cases import Samples
 from hoplab.kernels.measure import Field
 from hoplab.kernels.timing import Contender
 from hoplab.native.combine import combiner
-from hoplab.native.jit import inner, routine
+from hoplab.native.jit import routine
 from hoplab.native.libc import now_ns
 from hoplab.native.memory import copy, fill
 from hoplab.native.structs import Struct
 from hoplab.native.upcalls import FAILED, checked
-from hoplab.native.words import call
+from hoplab.schedule.plan import Buffer, Do
+
+_WAITING = ctypes.create_string_buffer(b"for rank {}")
 
 
 class Probe(Struct):
-    channel: Channel
-    peer: int
+    """Messages go through the executor, since running a plan's steps is part of what each costs."""
+
+    script: Script
+    meeting: Script  # An exchange of nothing.
     first: int
     second: int
     nbytes: int
-    combine: int
-
-
-@inner
-def _swap(it: Probe, out: int, got: int, nbytes: int) -> int:
-    sending, receiving = (
-        post_send(it.channel, it.peer, 0, out, nbytes),
-        post_recv(it.channel, it.peer, 0, got, nbytes),
-    )
-    if wait(it.channel, receiving, "for rank {}", it.peer) == FAILED:
-        return FAILED
-    return wait(it.channel, sending, "for rank {}", it.peer)
 
 
 @routine
@@ -45,7 +38,7 @@ def exchange(it: Probe, warm: int, calls: int) -> int:
     out, got, start = it.first, it.second, 0
     for index in range(-warm, calls):
         start = now_ns() if index == 0 else start
-        if _swap(it, out, got, it.nbytes) == FAILED:
+        if execute(it.script, out, got) == FAILED:
             return FAILED
         out, got = got, out
     return now_ns() - start
@@ -53,18 +46,14 @@ def exchange(it: Probe, warm: int, calls: int) -> int:
 
 @routine
 def alone(it: Probe, warm: int, calls: int) -> int:
-    """Rank 0 sends what it has just written. With `combine`, rank 1 adds it to its own."""
-    channel, elapsed = it.channel, 0
+    """Rank 0 sends what it has just written."""
+    elapsed = 0
     for index in range(-warm, calls):
         fill(it.first, 0x40 + (index & 1), it.nbytes)
-        if _swap(it, 0, 0, 0) == FAILED:
+        if execute(it.meeting, 0, 0) == FAILED:
             return FAILED
         before, start = now_ns(), now_ns()
-        if it.peer:
-            ticket = post_send(channel, 1, 0, it.first, it.nbytes)
-        else:
-            ticket = call(channel.post_reduce, channel, 0, 0, it.second, it.nbytes, it.combine, it.first)
-        if wait(channel, ticket, "for rank {}", it.peer) == FAILED:
+        if execute(it.script, it.first, it.second) == FAILED:
             return FAILED
         elapsed += (now_ns() - 2 * start + before) * (index >= 0)
     return max(elapsed, 0)
@@ -79,24 +68,45 @@ def local_copy(it: Probe, warm: int, calls: int) -> int:
     return now_ns() - start
 
 
+def _script(node: Any, moves: list[Do], nbytes: int) -> Script:
+    """Begin each move with the other rank, and then wait for each."""
+    station, waits = node.station, [Do.WAIT] * len(moves)
+    steps, tickets = Instruction.allocate(2 * len(moves)), np.zeros(len(moves), np.int64)
+    station.for_this_call[steps.address] = steps, tickets
+    buffers = {"source_buffer": Buffer.OUT, "operand_buffer": Buffer.OUT, "target_buffer": Buffer.GOT}
+    for index, do in enumerate(moves + waits):
+        steps.at(index).update(do=do, peer=1 - node.rank, slot=index % len(moves), nbytes=nbytes, **buffers)
+    return station.new(
+        Script,
+        channel=node.comm.channel,
+        instructions=steps,
+        count=2 * len(moves),
+        tickets=tickets.ctypes.data,
+        scratch=station.new(Scratch),
+        combine=combiner("sum", np.dtype(np.float64)),
+        what=ctypes.addressof(_WAITING),
+    )
+
+
 def measure(node: Any, sizes: list[int], rounds: int, transport: str | None) -> dict[str, list[Samples]]:
     """Each pattern's samples at each size, all interleaved."""
     node.use(transport)
-    add = combiner("sum", np.dtype(np.float64))
+    both = [Do.SEND, Do.RECV]
     patterns = {
-        "alone": (alone, 0),
-        "reduced": (alone, add),
-        "exchange": (exchange, 0),
-        "copy": (local_copy, 0),
+        "alone": (alone, [Do.RECV if node.rank else Do.SEND]),
+        "reduced": (alone, [Do.RECV_REDUCE if node.rank else Do.SEND]),
+        "exchange": (exchange, both),
+        "copy": (local_copy, both),
     }
     found: dict[str, list[Samples]] = {name: [] for name in patterns}
     buffers = [memory.shared_bytes(node, max(sizes)) for _ in range(2)]
     places = dict(zip(("first", "second"), (buffer.ctypes.data for buffer in buffers), strict=True))
+    meeting = _script(node, both, 0)
     with Field(node, rounds) as field:
-        for name, (loop, combine) in patterns.items():
+        for name, (loop, moves) in patterns.items():
             for size in sizes:
                 probe = Probe.allocate(
-                    channel=node.comm.channel, peer=1 - node.rank, nbytes=size, combine=combine, **places
+                    script=_script(node, moves, size), meeting=meeting, nbytes=size, **places
                 )
                 run = partial(lambda *arguments, loop: checked(loop(*arguments)), probe, loop=loop)
                 found[name].append(field.admit(Contender(run, 1, Samples()), verified=True))

@@ -43,7 +43,9 @@ def profile(samples: dict[str, list[Samples]], mood_ns: float | None = None) -> 
         if (excess_ns := both_ns - regime.alone_ns(size)) <= 0:
             return regime
         # On one host the ranks' own cores are the wire, so two messages that cross do not pass for free.
-        return replace(regime, receive_byte_ns=regime.byte_ns, send_byte_ns=excess_ns / size)
+        # But sending cannot take longer than a whole lone message does.
+        sending_ns = min(excess_ns, regime.alone_ns(size))
+        return replace(regime, receive_byte_ns=regime.byte_ns, send_byte_ns=sending_ns / size)
 
     starts = [0, *(size * 3 // 4 for size in SIZES[1:])]
     mood = summaries["alone"][0].mood
