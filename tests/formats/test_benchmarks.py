@@ -1,4 +1,5 @@
 import csv
+import os
 from pathlib import Path
 
 import pandas as pd
@@ -9,7 +10,7 @@ from hoplab.formats.benchmarks.log import read_log
 from hoplab.study.importing import read_content
 
 DATA = Path(__file__).with_name("data")
-SAMPLES = Path(__file__).parents[3] / "shared" / "samples"
+SAMPLES = Path(os.environ.get("HOPLAB_SAMPLES", "no-samples"))  # Other people's logs, which we do not carry.
 PROBES = (
     list(csv.DictReader((SAMPLES / "EXPECTED.tsv").read_text().splitlines(), delimiter="\t"))
     if SAMPLES.exists()

@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 import hoplab as hl
 from hoplab.cli import main
 
-SAMPLES = Path(__file__).parents[3] / "shared" / "samples"
+SAMPLES = Path(os.environ.get("HOPLAB_SAMPLES", "no-samples"))  # Other people's logs, which we do not carry.
 SIZES = 2 ** np.arange(20)
 
 

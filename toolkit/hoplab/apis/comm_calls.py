@@ -19,7 +19,7 @@ from hoplab.apis.messages import Circle
 from hoplab.apis.scripts import names_key, run_keyed
 from hoplab.apis.status import Status
 from hoplab.errors import UsageError
-from hoplab.native.jit import BARE, INLINED, F, inner, jit
+from hoplab.native.jit import INLINED, F, bare_jit, inner
 from hoplab.native.spans import span_of
 from hoplab.native.structs import Struct
 from hoplab.native.upcalls import check
@@ -73,7 +73,7 @@ def _send(circle: Circle, array: np.ndarray, to: int, tag: int) -> None:
     check(messages.send(circle, out.data, out.nbytes, out.element, to, tag))
 
 
-@functools.partial(jit, **BARE)
+@bare_jit
 def _send_at(address: int, array: np.ndarray, to: int, tag: int) -> None:
     _send(Circle(address), array, to, tag)
 
@@ -92,7 +92,7 @@ def _recv(circle: Circle, array: np.ndarray, source: int, tag: int) -> Status:
     return found(circle, messages.recv(circle, got.data, got.nbytes, got.element, source, tag))
 
 
-@functools.partial(jit, **BARE)
+@bare_jit
 def _recv_at(address: int, array: np.ndarray, source: int, tag: int) -> Found:
     source, tag, count = _recv(Circle(address), array, source, tag)
     return source, tag, count
@@ -115,7 +115,7 @@ def _sendrecv(circle: Circle, out: np.ndarray, to: int, got: np.ndarray, source:
     return found(circle, outcome)
 
 
-@functools.partial(jit, **BARE)
+@bare_jit
 def _sendrecv_at(address: int, out: np.ndarray, to: int, got: np.ndarray, source: int, tag: int) -> Found:
     source, tag, count = _sendrecv(Circle(address), out, to, got, source, tag)
     return source, tag, count
@@ -160,7 +160,7 @@ def _collective(
     )
 
 
-@functools.partial(jit, **BARE)
+@bare_jit
 def _collective_at(
     address: int,
     name: int,

@@ -19,7 +19,7 @@ def whole_numbers(value: Any, what: str) -> list[int]:
         all(isinstance(item, Integral) for item in items),
         f"{what} gives {value!r:.200}, not a list of whole numbers.",
     )
-    return [int(item) for item in items]
+    return [int(item) for item in items if item is not None]
 
 
 def proved(case: str, answer: Any, plan: Builder, *args: object) -> Schedule:

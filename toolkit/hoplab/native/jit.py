@@ -23,7 +23,7 @@ from hoplab.native.words import Symbol, signature_of
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Without reference counts or Python's checks on division, a function can neither allocate nor raise.
-BARE = {"_nrt": False, "error_model": "numpy"}
+BARE: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 # A call between numba's functions passes results and errors through memory: 3 ns each, on a path of 30.
 INLINED = {**BARE, "forceinline": True}
 
@@ -88,6 +88,11 @@ def jit(function: F, folder: Path | None = None, pipeline_class: Any = None, **o
     dispatcher = CachedDispatcher(function, targetoptions=options, **pipeline)
     dispatcher._cache = _store(function, folder)
     return cast(F, dispatcher)
+
+
+def bare_jit(function: F) -> F:
+    """`jit` for a function that makes no array, which spares its arguments their reference counts."""
+    return jit(function, **BARE)
 
 
 def inner(function: F) -> F:

@@ -33,7 +33,7 @@ def c_function(result: Any = ctypes.c_int64, name: str = "", linux_only: bool = 
 def either(linux: Callable[..., Any], portable: Callable[..., Any]) -> Callable[[F], F]:
     """Bind a name to one of two routines. Its callers compile to the same code whichever it is."""
     address = pointer_to(linux if LINUX else portable)
-    return lambda prototype: cast(F, Symbol(prototype, address, ctypes.c_int64))
+    return lambda prototype: cast(Any, Symbol(prototype, address, ctypes.c_int64))
 
 
 @c_function()

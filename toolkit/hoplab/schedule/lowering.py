@@ -1,11 +1,9 @@
 """From a schedule's transfers to each rank's operations, in a few compiled passes."""
 
-from functools import partial
-
 import numpy as np
 
 from hoplab.errors import UnsupportedError
-from hoplab.native.jit import BARE, jit
+from hoplab.native.jit import bare_jit
 from hoplab.schedule import ragged
 from hoplab.schedule.program import Op, Program
 from hoplab.schedule.schedule import Schedule
@@ -16,7 +14,6 @@ JOIN_ABOVE = 3
 MOST_NEEDS = 2**31 - 1
 
 Vector = np.ndarray
-_compiled = partial(jit, **BARE)
 
 
 def lower(schedule: Schedule, transfer_bytes: Vector) -> Program:
@@ -60,7 +57,7 @@ def lower(schedule: Schedule, transfer_bytes: Vector) -> Program:
     )
 
 
-@_compiled
+@bare_jit
 def _sort(
     step: Vector,
     source: Vector,
@@ -93,7 +90,7 @@ def _sort(
         end = first
 
 
-@_compiled
+@bare_jit
 def _link(
     step: Vector,
     source: Vector,

@@ -149,7 +149,7 @@ def _completed(table: pd.DataFrame, name: str, digest: str) -> pd.DataFrame:
     repeated: dict[tuple[object, ...], pd.Series] = {}
     columns = dict(table.items())
     for title in missing:  # Most are empty, and those of one type can share their memory until written to.
-        alike = blank[title].dtype, defaults.get(title)
+        alike = blank[title].dtype, defaults.get(str(title))
         if alike not in repeated:
             repeated[alike] = _repeated(blank[title], count)
         columns[title] = repeated[alike]

@@ -98,7 +98,7 @@ def compose(answer: Any, lab: Lab) -> str:
 def fetch(answer: Any, lab: Lab) -> str:
     def disk(me: Any, count: int) -> tuple[int, dict[int, int]]:
         """Answers once all reads wait. Returns how many did, and the engine that read each tile."""
-        request, waiting, engines, most = np.empty(2, np.int64), [], {}, 0
+        request, waiting, engines, most = np.empty(2, np.int64), list[Any](), {}, 0
         while True:
             sender = me.recv(request, timeout=DISK_SECONDS if waiting else None).source
             if sender != -1:
