@@ -10,6 +10,7 @@ from benchmarks.peers.protocol import OPERATIONS
 from hoplab.kernels.cases import Case
 from hoplab.native.isolation import can_isolate, isolated
 from tests.kernels.threads import on_nodes
+from tests.transports.labs import need
 
 NETWORK = "/proc/self/ns/net"
 
@@ -29,8 +30,9 @@ def test_a_peer_gets_a_network_of_its_own():
 @pytest.mark.parametrize("name", PEERS)
 def test_a_peers_loops_pass_the_same_check_as_ours(name):
     peer = PEERS[name]
-    if not (peer.library.installed and shutil.which("cc")):
-        pytest.skip(f"{name} is not in .peers/ (make bench installs it), or there is no C compiler")
+    need(peer.library)
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler")
     operations = ("pingpong", "allreduce") if peer.binding else set(OPERATIONS) - {"memcpy"}
     entries = [Entry(Case(operation, 4096), name) for operation in operations]
     entries.append(Entry(Case("allreduce" if peer.binding else "reduce_scatter", 13), name))

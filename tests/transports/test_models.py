@@ -16,7 +16,7 @@ def search(model, switches, folder):
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs spin and gcc on PATH")
     for command in (
         ["spin", *(f"-D{switch}" for switch in switches.split()), "-a", MODELS / f"{model}.pml"],
-        ["gcc", "-DSAFETY", "-w", "-o", "pan", "pan.c"],
+        ["gcc", "-O0" if switches else "-O1", "-DSAFETY", "-w", "-o", "pan", "pan.c"],
         ["./pan", "-w20"],
     ):
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=200)

@@ -9,7 +9,7 @@ from numba.extending import overload_method
 from hoplab.apis import comm_calls as calls
 from hoplab.apis import matching, messages
 from hoplab.apis.channel import Channel
-from hoplab.apis.comm_calls import forwarding_method
+from hoplab.apis.comm_calls import forwarding_method, same_as
 from hoplab.apis.handle import allocating_method, method
 from hoplab.apis.messages import Circle
 from hoplab.apis.scripts import BUCKETS, members_of, mix_counts, names_key, run_collective, run_keyed
@@ -50,17 +50,17 @@ def _with_counts(
 class Comm(Circle):
     """Ranks 0 to `size` - 1, of which this one is `rank`. Buffers are contiguous NumPy arrays."""
 
-    @forwarding_method
+    @same_as(calls.send)
     def send(self, array: np.ndarray, to: int, tag: int = 0) -> None:
         """Returns once `array` may change. Above 4 KiB, that may be only after the receive has begun."""
         calls.send(self, array, to, tag)
 
-    @forwarding_method
+    @same_as(calls.recv)
     def recv(self, array: np.ndarray, source: int, tag: int = 0) -> Status:
         """The message may be shorter than `array`. `source` may be ANY_SOURCE, and `tag` ANY_TAG."""
         return calls.recv(self, array, source, tag)
 
-    @forwarding_method
+    @same_as(calls.sendrecv)
     def sendrecv(self, out: np.ndarray, to: int, got: np.ndarray, source: int, tag: int = 0) -> Status:
         """Send and receive at once, which cannot deadlock in a ring."""
         return calls.sendrecv(self, out, to, got, source, tag)

@@ -31,17 +31,27 @@ _texts: list[ctypes.Array] = []
 
 
 class _Forwarding:
-    def __init__(self, body: Callable[..., Any]) -> None:
-        self.body = body
+    def __init__(self, body: Callable[..., Any], from_python: Callable[..., Any]) -> None:
+        self.body, self.from_python = body, from_python
 
     def attach_to_struct(self, owner: type[Struct], name: str) -> None:
         cast(Any, method(self.body)).attach_to_struct(owner, name)
-        setattr(owner, name, self.body)
+        setattr(owner, name, self.from_python)
 
 
 def forwarding_method(body: F) -> F:
     """A `method` that only calls a function of this module, so that Python can run it as it is."""
-    return cast(F, _Forwarding(body))
+    return cast(F, _Forwarding(body, body))
+
+
+def same_as(function: Callable[..., Any]) -> Callable[[F], F]:
+    """A `forwarding_method` that passes `function` just its own arguments. Python skips the method."""
+
+    def declare(body: F) -> F:
+        function.__defaults__, function.__doc__ = body.__defaults__, body.__doc__
+        return cast(F, _Forwarding(body, function))
+
+    return declare
 
 
 def _in_kernels(compiled: Any) -> Callable[[F], F]:

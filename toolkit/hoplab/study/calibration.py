@@ -38,8 +38,12 @@ def profile(samples: dict[str, list[Samples]], mood_ns: float | None = None) -> 
     long = sizes >= LONG_BYTES
     lone = Network("", regimes_of(fit_curve(sizes, time_ns["alone"] / 1e3)))
 
-    def with_cpu(start: int, size: int, both_ns: float) -> Regime:
-        regime = replace(lone.regime(size), from_bytes=start)
+    def with_cpu(start: int, size: int, alone_ns: float, both_ns: float) -> Regime:
+        fitted = lone.regime(size)  # It says how the time divides into α and β, and the point how long it is.
+        scale = alone_ns / fitted.alone_ns(size)
+        regime = replace(
+            fitted, from_bytes=start, startup_ns=scale * fitted.startup_ns, byte_ns=scale * fitted.byte_ns
+        )
         if (excess_ns := both_ns - regime.alone_ns(size)) <= 0:
             return regime
         # On one host the ranks' own cores are the wire, so two messages that cross do not pass for free.
@@ -51,7 +55,7 @@ def profile(samples: dict[str, list[Samples]], mood_ns: float | None = None) -> 
     mood = summaries["alone"][0].mood
     return Network(
         f"this machine, {mood}" if mood else "this machine",
-        tuple(map(with_cpu, starts, SIZES, time_ns["exchange"])),
+        tuple(map(with_cpu, starts, SIZES, time_ns["alone"], time_ns["exchange"])),
         reduce_byte_ns=max(0.0, float(np.median(((time_ns["reduced"] - time_ns["alone"]) / sizes)[long]))),
         copy_byte_ns=float(np.median((time_ns["copy"] / sizes)[long])),
         source="Calibrated from single messages, exchanges and copies on two ranks, with shared buffers.",

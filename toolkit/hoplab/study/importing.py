@@ -171,8 +171,14 @@ def _completed(table: pd.DataFrame, name: str, digest: str) -> pd.DataFrame:
         whole = title != "printed_size_bytes" and table[title].notna().all()
         table[title] = table[title].astype("int64" if whole else "Int64")
     if "key" in missing:
-        table["key"] = pd.Series([f"{digest}{row:08x}" for row in range(count)], dtype=TEXT)
+        table["key"] = pd.Series(_keys(digest, count), dtype=TEXT)
     return table
+
+
+def _keys(digest: str, count: int) -> list[str]:
+    """The digest and each row's number in eight hex digits, without a Python loop over millions of rows."""
+    numbers = " " + np.arange(count, dtype=">u4").tobytes().hex(" ", 4)
+    return numbers.replace(" ", f" {digest}").split()[:count]
 
 
 def _repeated(cell: pd.Series, count: int) -> pd.Series:

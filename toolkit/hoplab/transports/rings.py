@@ -20,6 +20,8 @@ SLOTS = 256
 DATA_BYTES = 8 * PACKET_BYTES  # With the slots, the 256 rings of 16 ranks fit in 43 MB.
 CREDIT_SLOTS = SLOTS // 4  # Room is handed back in batches, since each one moves a cache line.
 CREDIT_BYTES = PACKET_BYTES
+# From this length a payload has its own page, or the reader would prefetch the lines claimed for the next.
+APART_BYTES, PAGE_BYTES = 256, 4096
 PEEK_TURNS = 1024  # Under a microsecond, which covers a round trip between distant cores.
 PEEKS_IN_A_ROW = 63  # A mask. Every 64th packet takes the usual way, so that other peers are served too.
 
@@ -65,7 +67,8 @@ def _payload(side: Side, slot: Packet, room: int) -> int:
 
 @inner
 def _room_for(nbytes: int) -> int:
-    return 0 if nbytes <= INLINE_BYTES else (nbytes + SLOT_BYTES - 1) & -SLOT_BYTES
+    grain = SLOT_BYTES if nbytes < APART_BYTES else PAGE_BYTES
+    return 0 if nbytes <= INLINE_BYTES else (nbytes + grain - 1) & -grain
 
 
 @inner
@@ -102,7 +105,7 @@ def put(peer: Peer, route: int, tag: int, first: int, second: int, data: int, nb
     endpoint.copies += nbytes
     wake(peer)
     if nbytes < PACED_BYTES:  # Own the lines for a like payload now, so that only its slot must cross later.
-        for offset in range(0, room, SLOT_BYTES):
+        for offset in range(0, min(room, nbytes), SLOT_BYTES):
             prefetch(_payload(writer, slot, room) + offset, True)
     return 1
 
