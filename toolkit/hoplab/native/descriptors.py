@@ -3,6 +3,7 @@
 On Linux it opens them through /proc. Elsewhere it asks their owner's lending thread, over a Unix socket.
 """
 
+import ctypes
 import errno
 import os
 import secrets
@@ -16,6 +17,7 @@ from pathlib import Path
 
 from hoplab.native.system import LINUX
 
+MFD_CLOEXEC = 1
 ANSWER_SECONDS = 30  # The lender's Python may be slow to get its turn on a loaded host.
 LONGEST_FOLDER_BYTES = 50  # A socket's whole path has 104 on macOS.
 
@@ -24,8 +26,10 @@ _lent: dict[int, os.stat_result] = {}
 
 def anonymous_file(label: str, nbytes: int) -> int:
     """The descriptor of zeros that take room only once touched, and that vanish with their last user."""
-    if LINUX:
-        descriptor = os.memfd_create(label)
+    # From the C library, since conda-forge's Python is built without `os.memfd_create`.
+    if LINUX and hasattr(libc := ctypes.CDLL(None, use_errno=True), "memfd_create"):
+        if (descriptor := libc.memfd_create(label.encode(), MFD_CLOEXEC)) < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     else:
         descriptor, name = tempfile.mkstemp(prefix=f"{label}-")
         Path(name).unlink()
