@@ -190,7 +190,14 @@ def test_a_cut_link_is_named_in_time(world, hosts, tmp_path):
         assert time.monotonic() - cut[0] < 25  # Fifteen are promised, and the machine may be loaded.
     finally:
         hosts.ip("link set inner1 master net1")
-    assert world.call(total) == [{21.0}] * 6
+
+    def totals():  # Until every end has noticed the cut, a call can still meet a dead connection.
+        try:
+            return world.call(total, timeout=60)
+        except hl.ClusterError as error:
+            assert "rank 5" in str(error)
+
+    assert next(filter(None, (totals() for _ in range(5))), None) == [{21.0}] * 6
 
 
 def test_closing_leaves_no_engine_on_any_host(world):
