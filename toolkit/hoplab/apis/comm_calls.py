@@ -1,7 +1,7 @@
 """`comm`'s frequent calls, each with an entry for kernels and one for plain Python.
 
-numba types arrays and integers in C, but a struct, a string or an omitted argument in Python, at a
-microsecond each. So the entries for Python pass only the former.
+numba types arrays and integers in C, but a struct, a string or an omitted argument in Python, which is
+far slower. So the entries for Python pass only the former.
 """
 
 import ctypes
@@ -26,7 +26,7 @@ from hoplab.native.upcalls import check
 from hoplab.native.words import Text
 
 Found = tuple[int, int, int]
-_new_tuple = tuple.__new__  # Thrice as quick as a NamedTuple's constructor.
+_new_tuple = tuple.__new__  # Skips a NamedTuple's constructor, which is written in Python.
 _texts: list[ctypes.Array] = []
 
 
