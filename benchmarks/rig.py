@@ -25,7 +25,7 @@ import cloudpickle
 from benchmarks.peers.libraries import ROOT, Library
 from hoplab.algorithms.planner import Planner
 from hoplab.errors import ClusterError, HoplabError, KernelError, StoppedError
-from hoplab.kernels.user_pickle import Packer
+from hoplab.kernels.user.shipping import Packer
 from hoplab.native import cache
 from hoplab.native.isolation import isolated, mpi_files
 from hoplab.transports.places import Place
@@ -109,7 +109,7 @@ class Rig:
         transport: str | None = None,
     ) -> list[Any]:
         packer = Packer()
-        results = self.run("hoplab.kernels.user_run:run", packer.pack(function, args), transport, ranks=ranks)
+        results = self.run("hoplab.kernels.user.run:run", packer.pack(function, args), transport, ranks=ranks)
         return [packer.unpack(result) for result in results]
 
     def stop(self) -> None:

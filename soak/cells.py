@@ -32,6 +32,13 @@ def new_lab(ranks: int) -> None:
     _lab = hl.Lab(ranks)
 
 
+def accept_disturbed_points() -> None:
+    """Beside the soak's other Labs, each point would be sampled three times over, and few would finish."""
+    from hoplab.study import measured
+
+    measured.ATTEMPTS = 1
+
+
 def check_lab() -> None:
     """The Lab must give a right answer."""
     _check(lab().call(_add_ranks, 0.0))

@@ -13,11 +13,8 @@ from pathlib import Path
 import psutil
 
 NEW_MOUNTS, NEW_USERS = 0x20000, 0x10000000  # Linux's CLONE_NEWNS and CLONE_NEWUSER,
-ALL_PRIVATE, DETACH, ADOPT_ORPHANS = (
-    0x44000,
-    2,
-    36,
-)  # MS_REC | MS_PRIVATE, MNT_DETACH, PR_SET_CHILD_SUBREAPER.
+ALL_PRIVATE, DETACH = 0x44000, 2  # MS_REC | MS_PRIVATE and MNT_DETACH,
+ADOPT_ORPHANS = 36  # and PR_SET_CHILD_SUBREAPER.
 SMALL = b"size=256m,nr_inodes=4096"  # Room for a few MPI jobs, or for all compiled code.
 SHARED_MEMORY = Path("/dev/shm")
 
@@ -25,18 +22,21 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 class Sandbox:
-    """Make it before any thread starts. Where mounts are forbidden, `private` is False and nothing fills."""
+    """Make it before any thread starts. Where mounts are forbidden, `refusal` says so and nothing fills."""
 
-    def __init__(self) -> None:
+    def __init__(self, folder: Path | None = None) -> None:
         _call(_libc.prctl(ADOPT_ORPHANS, 1, 0, 0, 0))
-        self.disk = Path(tempfile.mkdtemp(prefix="soak-"))
+        self.disk = Path(tempfile.mkdtemp(prefix="soak-", dir=folder))
         self._mounts: list[Path] = []
-        with suppress(OSError):
+        self.refusal = ""
+        try:
             _leave_the_machines_mounts()
             for place in (self.disk, SHARED_MEMORY):
                 _call(_libc.mount(b"soak", bytes(place), b"tmpfs", 0, SMALL))
                 self._mounts.append(place)
-        self.private = SHARED_MEMORY in self._mounts
+        except OSError as error:
+            self.refusal = f"this user cannot make a mount namespace here ({error.strerror})"
+        self.private = not self.refusal
 
     @contextmanager
     def full(self, place: Path, no_new_files: bool) -> Iterator[None]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from hoplab.apis.channel import Channel, post_recv, post_send, wait
 from hoplab.apis.comm import Comm
-from hoplab.apis.status import ANY_SOURCE, ANY_TAG
+from hoplab.apis.values import ANY_SOURCE, ANY_TAG
 from hoplab.kernels.memory import shared_bytes
 from hoplab.native.jit import jit
 from hoplab.native.memory import copy

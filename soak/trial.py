@@ -20,7 +20,8 @@ class Trial:
     seed: int
     scale: float
     sandbox: Sandbox
-    only: list[str]  # Names of routes and faults. A part that knows none of them does all of its own.
+    only: list[str]  # Routes, faults and APIs. Of a kind that is not named, all are tried.
+    lanes: int  # Faults that are tried at once.
     report: Report = field(default_factory=Report)
     broken: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)

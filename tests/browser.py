@@ -106,18 +106,24 @@ class Notebook:
     def plot(self, within):
         return within.evaluate(READ_PLOT)
 
-    def tap(self, within, x, y, figure=0):
+    def tap(self, within, x, y, figure=0, held_ms=0):
         """Click a figure at a place given in the units of its axes."""
-        self.page.mouse.click(*self.until(lambda: within.evaluate(ON_SCREEN, [x, y, figure]), "the figure"))
+        place = self.until(lambda: within.evaluate(ON_SCREEN, [x, y, figure]), "the figure")
+        self.page.mouse.click(*place, delay=held_ms)
 
     def saved(self):
         self.command("docmanager:save")
         return nbformat.read(self.path, as_version=4)
 
     def reload(self):
+        """On a busy machine JupyterLab may give up on all widgets. The manual says to reload again."""
         self.saved()
-        self.page.reload()
-        self.wait_for_kernel()
+        widgets = self.page.locator(".jp-OutputArea .jupyter-widgets, .jp-OutputArea .hl-bridge")
+        for _ in range(3):
+            self.page.reload()
+            self.wait_for_kernel()
+            if "model not found" not in widgets.first.text_content():
+                break
 
     def outside_requests(self):
         places = (urlsplit(url) for url in self.requests)

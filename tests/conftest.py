@@ -9,11 +9,27 @@ from tempfile import mkdtemp
 import pytest
 
 import hoplab as hl
+from hoplab.algorithms import registry
+from tests.scheduling import Scheduling
 
 os.environ["HOPLAB_TUNING"] = str(Path(__file__).with_name("no-tuning.json"))  # Not the developer's own.
 # The workbench stores every run: here in a scratch folder. On import, so that every JupyterLab inherits it.
 os.environ["HOPLAB_DATA"] = mkdtemp(prefix="hoplab-data-")
 atexit.register(shutil.rmtree, os.environ["HOPLAB_DATA"], ignore_errors=True)
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return Scheduling(config, log) if config.getvalue("dist") == "loadfile" else None
+
+
+@pytest.fixture(scope="module", autouse=True)
+def forget_added_algorithms():
+    """Or a later file that tries every algorithm would meet this one's."""
+    before = {(entry.operation, entry.name) for entry in registry.added()}
+    yield
+    for entry in list(registry.added()):
+        if (entry.operation, entry.name) not in before:
+            registry.remove(entry)
 
 
 @pytest.fixture(scope="session")

@@ -37,20 +37,24 @@ class Library:
 
     @property
     def version(self) -> str:
+        self._install()
         return self._record(self.wheel)[0].stem.partition("-")[2]
 
     def _record(self, package: str) -> list[Path]:
         return list(self.home.glob(f"lib/*/site-packages/{package.replace('-', '_')}-*-info"))
 
     def program(self, name: str) -> str:
-        """A program of this environment, which is made on first need."""
+        self._install()
+        return str(self.home / "bin" / name)
+
+    def _install(self) -> None:
+        """Make the environment, on first need."""
         with self._turn():
             if not self.installed:
                 print(f"Installing {self.wheel} into .peers/", file=sys.stderr)
                 _run(f"make an environment for {self.wheel}", sys.executable, "-m", "venv", self.home)
                 pip = (self.home / "bin/python", "-m", "pip", "install", "--quiet", "--only-binary=:all:")
                 _run(f"install {self.wheel}", *pip, self.wheel, *self.beside)
-        return str(self.home / "bin" / name)
 
     def launcher(self, ranks: int, *options: str) -> list[str]:
         return [

@@ -8,7 +8,7 @@ from benchmarks.options import Options
 from benchmarks.pairing import ENOUGH_ROUNDS, Paired
 from benchmarks.report import Report
 from hoplab.algorithms.planner import Planner
-from hoplab.apis.pcor_types import POLLING
+from hoplab.apis.values import POLLING
 from hoplab.cluster.pool import Pool
 from hoplab.kernels.cases import Case
 from hoplab.kernels.thread_cases import ThreadCase

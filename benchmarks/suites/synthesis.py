@@ -55,10 +55,11 @@ SINGLE_NVLINKS = [(0, 1), (0, 2), (1, 3), (2, 6), (3, 7), (4, 5), (4, 6), (5, 7)
 DOUBLE_NVLINKS = [(0, 3), (0, 4), (1, 2), (1, 5), (2, 3), (4, 7), (5, 6), (6, 7)]
 
 LARGE = """
-import resource, sys
+import sys
 from hoplab.synthesis.synthesize import synthesize
 found = synthesize("allgather", sys.argv[1], switching="store-and-forward", budget=60, progress=False)
-print(found.steps, found.gap, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
+peak_kib = open("/proc/self/status").read().split("VmHWM:")[1].split()[0]  # getrusage counts the parent's.
+print(found.steps, found.gap, int(peak_kib) * 1024)
 """
 
 

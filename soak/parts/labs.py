@@ -44,7 +44,7 @@ def run(trial: Trial) -> None:
 
 
 def _watch_compilers(sandbox: Sandbox, compilers: dict[int, str], done: threading.Event) -> None:
-    while not done.wait(0.5):  # Importing numba alone takes longer.
+    while not done.wait(0.2):  # Importing numba alone takes longer.
         for process in sandbox.processes():
-            if module := re.search(r"; import (hoplab\.[\w.]+)$", command_of(process)):
+            if module := re.search(r"^import (hoplab\.[\w.]+)$", command_of(process), re.MULTILINE):
                 compilers[process.pid] = module[1]

@@ -31,7 +31,7 @@ class Route(NamedTuple):
 
 
 ROUTES = {
-    "shm": Route("shm", (2, 4), 8),
+    "shm": Route("shm", (2, 4), 16),
     "tcp": Route("tcp", (2, 4), 1),
     "islands": Route("hybrid", (4,), 1),
     "mpich": Route("mpi", (2, 4), 1),
@@ -45,7 +45,9 @@ ON_A_LAB = ("shm", "tcp", *STACKS)  # The others get a rig, in a network of its 
 def run(trial: Trial) -> None:
     routes = [name for name in trial.chosen([*ROUTES]) if _is_available(trial, name)]
     weights = {
-        (name, api): ROUTES[name].weight * DEAR_APIS.get(api, 1) for name in routes for api in _apis(name)
+        (name, api): ROUTES[name].weight * DEAR_APIS.get(api, 1)
+        for name in routes
+        for api in _apis(trial, name)
     }
     unit = trial.scaled(MESSAGES, 1) / (sum(weights.values()) or 1)
     trial.report.table(
@@ -56,7 +58,7 @@ def run(trial: Trial) -> None:
         for name in routes:
             try:
                 with _ranks(name, lab) as run_there:
-                    for api in _apis(name):
+                    for api in _apis(trial, name):
                         intact += _send(trial, run_there, name, api, ceil(unit * weights[name, api]))
             except hl.HoplabError as error:  # Ranks that have hung are of no use to the next API.
                 trial.fail(name, "\n".join([str(error), *getattr(error, "__notes__", [])]))
@@ -84,11 +86,11 @@ def _send(trial: Trial, run_there: Callable[..., list[Any]], name: str, api: str
     return intact
 
 
-def _apis(name: str) -> list[str]:
+def _apis(trial: Trial, name: str) -> list[str]:
     """Those that the route can carry, which leaves out the baselines in plain Python."""
     transport = ROUTES[name].transport
     needed = "tcp" if transport == "hybrid" else transport  # Islands cannot map each other's memory.
-    names = [api.name for api in APIS.values() if needed in api.transports and not api.python]
+    names = [api for api in trial.chosen([*APIS]) if needed in APIS[api].transports and not APIS[api].python]
     return [WILDCARDS, *names] if "comm" in names else names
 
 

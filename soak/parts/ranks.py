@@ -15,7 +15,7 @@ COLLECTIVES = ["barrier", "bcast", "allgather", "alltoall", "allreduce"]
 
 
 def run(trial: Trial) -> None:
-    ranks, folder = trial.scaled(RANKS, 5), trial.sandbox.disk / "ranks"
+    ranks, folder = trial.scaled(RANKS, 3), trial.sandbox.disk / "ranks"
     folder.mkdir()
     notebook = Notebook({"TMPDIR": str(folder)})
     notebook.process.cpu_affinity(sorted(os.sched_getaffinity(0))[:2])
@@ -24,7 +24,7 @@ def run(trial: Trial) -> None:
     start = time.monotonic()
     notebook.run(cells.check_lab)
     trial.report.row("starting", "", time.monotonic() - start)
-    apis = [name for name, api in APIS.items() if not api.baseline]
+    apis = trial.chosen([name for name, api in APIS.items() if not api.baseline])
     for name, fields in {
         "collectives": {"operation": COLLECTIVES, "size": [8, "64KiB"]},
         "allreduce over tcp": {"operation": "allreduce", "transport": "tcp", "size": [8, "64KiB"]},

@@ -12,15 +12,16 @@ from soak.trial import BrokenPromiseError, Trial
 
 COUNT = 1000
 RANKS = 2
+LEAST_ROUNDS = 16  # The allocator settles within a quarter of them.
 # For each role, from the second quarter to the last. Python's allocator takes a MiB at a time, and
 # ipyparallel remembers the signatures of the last 65,536 messages.
 NOISE_BYTES, STUDY_BYTES = 4 << 20, 4 << 10
 
 
-def deck() -> list[dict[str, Any]]:
+def deck(trial: Trial) -> list[dict[str, Any]]:
     """One small study of each API, and a few of other kinds."""
     operations = ["pingpong", "allreduce", "halo", "alltoall", "counter", "bcast"]
-    apis = [name for name, api in APIS.items() if api.python != "companions" and name != "mpi"]
+    apis = trial.chosen([name for name, api in APIS.items() if api.transports != ("mpi",)])
     studies: list[dict[str, Any]] = [
         {"operation": operations[index % len(operations)], "api": api, "size": 4096}
         for index, api in enumerate(apis)
@@ -34,11 +35,12 @@ def deck() -> list[dict[str, Any]]:
 
 
 def run(trial: Trial) -> None:
-    studies, notebook, store = deck(), Notebook(), trial.sandbox.disk / "studies.db"
-    rounds, history = ceil(trial.scaled(COUNT, 4 * len(studies)) / len(studies)), []
+    studies, notebook, store = deck(trial), Notebook(), trial.sandbox.disk / "studies.db"
+    rounds, history = ceil(trial.scaled(COUNT, LEAST_ROUNDS * len(studies)) / len(studies)), []
     notebook.run(cells.new_lab, RANKS)
     notebook.run(cells.check_lab)
     first_staff = staff(notebook)
+    print()
     for number in range(rounds):
         dice = trial.dice("studies", number)
         store.unlink(missing_ok=True)
@@ -47,6 +49,8 @@ def run(trial: Trial) -> None:
             insist_on_rows(notebook.run(cells.study, seeded, dice.choice([None, store]))[1])
         notebook.run(cells.check_lab)
         history.append(holdings(notebook))
+        if len(history) % ceil(rounds / 4) == 0:
+            print(f"{len(history) * len(studies):,} of {rounds * len(studies):,} studies are done")
     if staff(notebook) != first_staff:
         raise BrokenPromiseError("the Lab's processes changed, which could hide a leak")
     notebook.close()

@@ -35,8 +35,8 @@ def test_is_proved_for_any_rank_count_and_root(operation, name):
 @every_algorithm
 def test_plans_agree_with_numpy_without_buffering_or_races(operation, name):
     direct = bool(registry.build(operation, name, 2).direct.any())
-    flags = product((False, True), (False, True))
-    for ranks, count, (in_place, fuse) in product((1, 2, 3, 6, 8), (0, 1, 13), list(flags)):
+    counts, places = ((0,), (False,)) if operation == "barrier" else ((0, 1, 13), (False, True))
+    for ranks, count, in_place, fuse in product((1, 2, 3, 6, 8), counts, places, (False, True)):
         check(
             Planner(),
             operation,

@@ -47,11 +47,12 @@ def send_back(token, log):
 
 
 @hl.kernel(api="am")
-def round_trip(am, length, shared):
+def round_trip(am, length, shared, fullest):
     """Puts an array at element 1 of the next rank's segment, which returns it to our second half."""
     segment, log, returned = np.zeros(2 * length + 3, np.int64), np.zeros(2, np.int64), np.zeros(2, np.int64)
     data = am.empty(length, np.int64) if shared else np.empty(length, np.int64)
-    data[:] = np.arange(length) + am.rank
+    for index in range(length):
+        data[index] = index + am.rank
     am.attach(segment)
     am.register(send_back, log)
     am.register(sum_up, returned)
@@ -62,16 +63,17 @@ def round_trip(am, length, shared):
     am.barrier()
     medium = np.zeros(2, np.int64)
     am.register(sum_up, medium)
-    am.request_medium((am.rank + 1) % am.size, sum_up, np.arange(1024), am.rank, 0, 1)
+    am.request_medium((am.rank + 1) % am.size, sum_up, fullest, am.rank, 0, 1)
     am.barrier()
     return segment, log, returned, medium
 
 
 @pytest.mark.parametrize(("length", "shared"), [(0, False), (5, False), (3000, True), (100_000, False)])
 def test_a_long_message_lands_where_its_sender_chose_before_its_handler_runs(over, length, shared):
-    for rank, (segment, log, returned, medium) in enumerate(over.call(round_trip, length, shared)):
+    results = over.call(round_trip, length, shared, np.arange(1024))
+    for rank, (segment, log, returned, medium) in enumerate(results):
         theirs, mine = np.arange(length) + (rank - 1) % 4, np.arange(length) + rank
-        assert segment.tolist() == [0, *theirs, 0, *mine, 0]
+        assert np.array_equal(segment, np.r_[0, theirs, 0, mine, 0])
         assert log.tolist() == [1, theirs.sum() + 120]
         assert returned.tolist() == [1, mine.sum() + 1000]
         assert medium.tolist() == [1, np.arange(1024).sum() + (rank - 1) % 4 + 1]

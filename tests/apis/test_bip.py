@@ -15,8 +15,9 @@ def queue_by_tag(bip):
     found = []
     if bip.rank:
         for index in range(3):
-            bip.tsend(0, 5, np.array([10 * bip.rank + index], np.int32))
-        bip.send(0, np.array([1.5]))
+            word[0] = 10 * bip.rank + index
+            bip.tsend(0, 5, word[:1])
+        bip.send(0, np.zeros(1, np.float64))
     else:
         for _ in range(bip.size - 1):  # These were sent last.
             found.append((bip.recv(word), 0, 0))
@@ -37,7 +38,8 @@ def test_a_tag_picks_a_queue_that_all_sources_share_and_lengths_count_words(lab)
 @hl.kernel(api="bip")
 def both_send_first(bip, words, blocking):
     other, out, got = 1 - bip.rank, bip.empty(words, np.int32), np.zeros(words + 1, np.int32)
-    out[:] = np.arange(words) + bip.rank
+    for index in range(words):
+        out[index] = index + bip.rank
     if blocking:
         bip.tsend(other, 9, out)
         length = bip.trecv(9, got)
@@ -48,18 +50,24 @@ def both_send_first(bip, words, blocking):
             length = bip.rtest(receiving)
         while not bip.stest(sending):
             pass
-    return length == words and (got[:words] == np.arange(words) + other).all() and got[words] == 0
+    return length, got
+
+
+def assert_exchanged(lab, words, blocking):
+    for rank, (length, got) in enumerate(lab.call(both_send_first, words, blocking, ranks=2)):
+        assert length == words
+        assert np.array_equal(got, np.r_[np.arange(words) + 1 - rank, 0])
 
 
 def test_a_short_send_is_queued_but_a_long_one_waits_for_its_receive(lab):
-    assert lab.call(both_send_first, SHORT_WORDS, True, ranks=2) == [True, True]
+    assert_exchanged(lab, SHORT_WORDS, blocking=True)
     with pytest.raises(hl.DeadlockError, match="rank 1 to post a receive with tag 9"):
         lab.call(both_send_first, SHORT_WORDS + 1, True, ranks=2)
 
 
 @pytest.mark.parametrize("words", [0, SHORT_WORDS + 1, 300_000])
 def test_isend_lets_long_messages_cross(over, words):
-    assert over.call(both_send_first, words, False, ranks=2) == [True, True]
+    assert_exchanged(over, words, blocking=False)
 
 
 @hl.kernel(api="bip")

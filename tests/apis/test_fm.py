@@ -19,21 +19,23 @@ def scatter(stream, got, log):
     log.append(stream.source)
 
 
-def body(rank, length):
-    return (np.arange(length) * (rank + 3) % 251).astype(np.uint8)
+def byte(rank, index):
+    return index * (rank + 3) % 251
 
 
 @hl.kernel(api="fm")
 def stream_pieces(fm, length, piece, part, everyone_receives):
     got, log = np.zeros((fm.size, length), np.uint8), [0][:0]
     fm.register(scatter, got, log)
-    out = fm.empty(length, np.uint8)
-    out[:] = body(fm.rank, length)
+    header, out = np.empty(2, np.int64), fm.empty(length, np.uint8)
+    header[0], header[1] = length, part
+    for index in range(length):
+        out[index] = byte(fm.rank, index)
     receivers = fm.size if everyone_receives else 1
     if everyone_receives or fm.rank:
         messages = [fm.begin_message(to, 16 + length, scatter) for to in range(receivers)]
         for message in messages:
-            fm.send_piece(message, np.array([length, part]))
+            fm.send_piece(message, header)
         for start in range(0, length, piece):
             for message in messages:
                 fm.send_piece(message, out[start : start + piece])
@@ -63,7 +65,7 @@ def test_pieces_sent_need_not_be_those_received_and_handlers_run_only_in_extract
     for ran_early, got in results if everyone_receives else results[:1]:
         assert not ran_early
         for source in range(not everyone_receives, 3):
-            assert (got[source] == body(source, length)).all()
+            assert np.array_equal(got[source], byte(source, np.arange(length)))
 
 
 def count_packets(stream, fm, seen):

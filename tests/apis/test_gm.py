@@ -57,9 +57,9 @@ def count_completion(port, index, completions):
 
 
 @hl.kernel(api="gm")
-def stream(gm, lengths, shared):
+def stream(gm, lengths, longest, shared):
     """Rank 0 sends as fast as its tokens allow, and rank 1 provides two buffers again and again."""
-    port, size = gm.open(3), gm.min_size_for_length(lengths.max())
+    port, size = gm.open(3), gm.min_size_for_length(longest)
     shape = (len(lengths) if gm.rank == 0 else 2, gm.max_length_for_size(size))
     memory = gm.empty(shape, np.uint8) if shared else np.empty(shape, np.uint8)
     port.register_memory(memory)
@@ -81,15 +81,18 @@ def stream(gm, lengths, shared):
             port.provide_receive_buffer(memory[tag], size, LOW, tag)
         for index, length in enumerate(lengths):
             event = port.blocking_receive()
-            outcomes[index] = event.length == length and (memory[event.tag, :length] == index).all()
+            outcomes[index] = event.length == length
+            for byte in memory[event.tag, :length]:
+                outcomes[index] &= byte == index
             port.provide_receive_buffer(memory[event.tag], size, LOW, event.tag)
-    return fewest, outcomes.sum(), outcomes.max()
+    return fewest, outcomes
 
 
 @pytest.mark.parametrize("shared", [False, True])
 def test_tokens_run_out_and_come_back_with_callbacks_while_order_holds(over, shared):
     lengths = np.array([300_000, 0, 8, 8193, 8192, 20_000] * 10)
-    assert over.call(stream, lengths, shared, ranks=2) == [(0, 60, 1), (SEND_TOKENS, 60, 1)]
+    seen = over.call(stream, lengths, lengths.max(), shared, ranks=2)
+    assert [(fewest, list(outcomes)) for fewest, outcomes in seen] == [(0, [1] * 60), (SEND_TOKENS, [1] * 60)]
 
 
 @hl.kernel(api="gm")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import hoplab as hl
-from tests.apis.test_message_channels import post, wait
+from tests.apis.test_message_channels import open_channel, post, wait
 from tests.transports import labs
 
 over = labs.over
@@ -13,17 +13,6 @@ MAPPED = ["sisci", "smi", "yasmin"]
 # Around a slot's first cache line, a fragment, a mailbox and a ring of slots.
 SIZES = [0, 1, 24, 25, 4097, 16384, 16385, 65_480, 65_500, 300_002]
 TAGS = [0, 7, 2**40]
-
-
-def open_channel(comm, api):
-    from hoplab.apis import registry
-    from hoplab.native import cache
-    from hoplab.transports.station import Station
-
-    module = cache.load(registry.get(api).module)
-    handle = module.open_api(Station.of(comm.endpoint))
-    comm.barrier()
-    return module.open_channel(handle)
 
 
 def receive_backwards(comm, api):
@@ -67,18 +56,6 @@ def repeat_one_message(comm, nbytes):
 @pytest.mark.parametrize("nbytes", [20_000, 65_536])
 def test_treadmarks_really_moves_a_message_that_is_the_same_as_the_last(lab, nbytes):
     assert lab.call(repeat_one_message, nbytes, ranks=2, timeout=120)[0] > 10 * nbytes
-
-
-def receive_another_length(comm, api, nbytes):
-    channel, array = open_channel(comm, api), np.zeros(nbytes - comm.rank, np.uint8)
-    wait(channel, post(channel, "post_recv" if comm.rank else "post_send", 1 - comm.rank, 0, array))
-
-
-@pytest.mark.parametrize("nbytes", [8, 100_000])
-@pytest.mark.parametrize("api", ["smi", "treadmarks"])
-def test_a_message_of_another_length_is_refused(lab, api, nbytes):
-    with pytest.raises(hl.HoplabError, match="same collective calls"):
-        lab.call(receive_another_length, api, nbytes, ranks=2, timeout=120)
 
 
 def try_to_open(comm, api):

@@ -21,7 +21,9 @@ def open_channel(comm, api):
     from hoplab.transports.station import Station
 
     module = cache.load(registry.get(api).module)
-    channel = module.open_channel(module.open_api(Station.of(comm.endpoint)))
+    handle = module.open_api(Station.of(comm.endpoint))
+    comm.barrier()
+    channel = module.open_channel(handle)
     comm.barrier()
     return channel
 
@@ -81,8 +83,8 @@ def disagree_on_length(comm, api, nbytes):
     wait(channel, post(channel, "post_recv" if comm.rank else "post_send", 1 - comm.rank, 0, array))
 
 
-@pytest.mark.parametrize("nbytes", [8, 50_000])
-@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("nbytes", [8, 100_000])
+@pytest.mark.parametrize("api", [*APIS, "smi", "treadmarks"])
 def test_a_message_of_another_length_is_refused(lab, api, nbytes):
     with pytest.raises(hl.HoplabError, match="same collective calls"):
         lab.call(disagree_on_length, api, nbytes, ranks=2, timeout=120)

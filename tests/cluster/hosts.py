@@ -99,10 +99,13 @@ class Hosts(ExitStack):
         return self
 
     def _boot(self, name, addresses):
-        """All that runs on a host ends with its first process, and that with this one."""
-        script = (
-            'hostname "$0" && mount -t tmpfs run /run && mount --bind "$1" /etc/hosts && echo up && cat; :'
-        )
+        """All that runs on a host ends with its first process, and that with this one.
+
+        MPIs name their files after the host and process ids, which every run has alike. So each host has
+        its own /dev/shm, and its own /run to serve as TMPDIR.
+        """
+        mounts = 'mount -t tmpfs run /run && mount -t tmpfs shm /dev/shm && mount --bind "$1" /etc/hosts'
+        script = f'hostname "$0" && {mounts} && echo up && cat; :'
         spaces = ["--net", "--uts", "--pid", "--fork", "--mount-proc", "--kill-child"]
         command = [tool("unshare"), *spaces, "sh", "-c", script, name, self.folder / "hosts"]
         holder = self.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))

@@ -58,7 +58,10 @@ def under(library, *wrapper):
         command=[*wrapper, library.program("mpiexec")],
         options=["--allow-run-as-root"] * (library is OPEN_MPI),
         python=library.program("python"),
-        environment={"PYTHONPATH": f"{Path(hl.__file__).parents[1]}:{sysconfig.get_path('purelib')}"},
+        environment={
+            "PYTHONPATH": f"{Path(hl.__file__).parents[1]}:{sysconfig.get_path('purelib')}",
+            "TMPDIR": "/run",
+        },
     )
 
 
@@ -190,20 +193,15 @@ def test_a_cut_link_is_named_in_time(world, hosts, tmp_path):
         assert time.monotonic() - cut[0] < 25  # Fifteen are promised, and the machine may be loaded.
     finally:
         hosts.ip("link set inner1 master net1")
-
-    def totals():  # Until every end has noticed the cut, a call can still meet a dead connection.
-        try:
-            return world.call(total, timeout=60)
-        except hl.ClusterError as error:
-            assert "rank 5" in str(error)
-
-    assert next(filter(None, (totals() for _ in range(5))), None) == [{21.0}] * 6
+    assert world.call(total, timeout=60) == [{21.0}] * 6
 
 
 def test_closing_leaves_no_engine_on_any_host(world):
+    key = world._pool._steward.crew.launch.connection("engine")["curve_serverkey"]
+
     def marked():
         found = psutil.process_iter(["environ"])
-        return [each for each in found if HEAD in (each.info["environ"] or {}).get("IPP_CONNECTION_INFO", "")]
+        return [each for each in found if key in (each.info["environ"] or {}).get("IPP_CONNECTION_INFO", "")]
 
     assert len(marked()) >= 6
     world.close()

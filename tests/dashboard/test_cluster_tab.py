@@ -4,7 +4,7 @@ import pandas as pd
 
 import hoplab as hl
 from hoplab.dashboard.cluster.matrix import CROWDED, matrices
-from hoplab.dashboard.cluster.panel import Panel
+from hoplab.dashboard.cluster.panel import ClusterPanel
 
 
 def test_the_grids_shade_slow_pairs_and_keep_names_as_text():
@@ -28,7 +28,7 @@ def test_the_grids_shade_slow_pairs_and_keep_names_as_text():
 
 def test_the_tab_measures_every_pair_and_flat_against_hierarchical():
     with hl.Lab(islands=[hl.Island("east", 2, gateways=1), hl.Island("west")]) as lab:
-        panel = Panel(lab)
+        panel = ClusterPanel(lab)
         panel.measure_button.click()
         panel.worker.join(250)
     assert panel.status.value == "Done."
@@ -36,3 +36,11 @@ def test_the_tab_measures_every_pair_and_flat_against_hierarchical():
     assert ways == ["shm", "tcp", "shm", "tcp +1", "tcp", "tcp +1"]
     (chart,) = panel.pictures()
     assert {"hierarchical", "recursive_doubling"} <= {one.label.partition(":")[0] for one in chart.series}
+
+
+def test_an_unforeseen_error_is_shown_and_frees_the_button(monkeypatch):
+    monkeypatch.setattr(hl.Lab, "_pairs", lambda *_: {}["<rank>"])
+    panel = ClusterPanel(hl.Lab())
+    panel.measure_button.click()
+    panel.worker.join(60)
+    assert "KeyError(&#x27;&lt;rank&gt;" in panel.status.value and not panel.measure_button.disabled

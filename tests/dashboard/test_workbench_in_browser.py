@@ -74,9 +74,10 @@ def test_measured_points_stream_in_and_stop_keeps_them(bench):
     assert all(row == ["measured", True] for row in kept)
     bench.until(lambda: bench.points() == len(kept), "each finished point, once")
     assert list(bench.curves()) == list(FIRST_APIS)
+    expect(bench.find(".hl-finding")).not_to_be_empty()  # It moves the plot down.
 
     slow_us = bench.evaluate("bench.results.table.query('api == \"pyzmq\"').time_us.iloc[0]")
-    bench.notebook.tap(bench.output, 8, slow_us)
+    bench.notebook.tap(bench.output, 8, slow_us, held_ms=500)
     expect(bench.find(".hl-point")).to_contain_text("pingpong · 8 B · 2 ranks · pyzmq")
     expect(bench.find(".hl-point .bk-Figure")).to_have_count(2)
 

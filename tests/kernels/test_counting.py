@@ -12,7 +12,7 @@ HEADER_BYTES = 32
 
 @pytest.fixture(scope="module")
 def rows(lab):
-    study = hl.Study(operation=["pingpong", "bcast"], api=["comm", "pyzmq"], size=[8, "64KiB"], ranks=2)
+    study = hl.Study(operation=["pingpong", "bcast"], api=["comm", "pyzmq"], size=[8, "20KiB"], ranks=2)
     return lab.run(study, progress=False).table.set_index(["operation", "api", "size_bytes"])
 
 
@@ -23,7 +23,7 @@ def test_a_short_message_is_one_packet_copied_in_and_out(rows):
 
 
 def test_a_long_shared_message_is_offered_copied_once_and_acknowledged(rows):
-    row = rows.loc["pingpong", "comm", 65536]
+    row = rows.loc["pingpong", "comm", 20 << 10]
     assert (row.data_messages, row.control_messages) == (1, 2)
     assert row.copies == pytest.approx(1, abs=0.01)
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -49,6 +50,23 @@ def test_ranks_agree_on_every_batch_although_their_speeds_differ(timing):
     first, second = on_nodes(batches)
     assert first == second
     assert first[-1][0] > 0
+
+
+@pytest.mark.parametrize("oversubscribed", [False, True])
+def test_interrupted_trials_do_not_shorten_the_batches(timing, monkeypatch, oversubscribed):
+    worked_ns, lost_ns = [], []
+    monkeypatch.setattr(timing, "time", SimpleNamespace(monotonic_ns=lambda: sum(worked_ns + lost_ns)))
+
+    def loop(warm, calls):
+        worked_ns.append((warm + calls) * 1000)
+        lost_ns.append(400_000 * (len(lost_ns) < 2))
+        return calls * 1000 + lost_ns[-1]
+
+    def calls_a_batch(node):
+        monkeypatch.setattr(node, "oversubscribed", oversubscribed)
+        return timed(timing, node, loop, lost_ns=lambda: sum(lost_ns))[0].samples.calls
+
+    assert on_nodes(calls_a_batch, ranks=1) == [timing.BATCH_NS // 1000]
 
 
 def test_each_round_gives_every_contender_one_batch_in_a_changing_order(timing):

@@ -14,7 +14,8 @@ from numba.experimental import jitclass
 from numba.extending import overload
 
 import hoplab as hl
-from hoplab.kernels.user_pickle import Packer
+from hoplab.kernels.user.link import Linker
+from hoplab.kernels.user.shipping import Compiled, Packer
 
 
 def run_cell(source, namespace, filename="<string>"):
@@ -138,9 +139,9 @@ def test_a_large_global_array_reaches_every_rank(lab):
 
 def test_one_rank_compiles_and_the_others_load(lab):
     def compilations(comm):
-        from hoplab.kernels import user_run
+        from hoplab.kernels.user import run
 
-        code, _, linker = user_run._unpack_kernel(shipped)
+        code, _, linker = run._unpack_kernel(shipped)
         return sum(linker.link(code[0]).stats.cache_misses.values())
 
     never_seen = int(np.random.default_rng().integers(2**62))
@@ -148,6 +149,13 @@ def test_one_rank_compiles_and_the_others_load(lab):
     shipped = Packer().pack(fresh, ()).code
     assert lab.call(fresh) == [never_seen] * 4
     assert sorted(lab.call(compilations)) == [0, 0, 0, 1]
+
+
+def test_a_kernel_compiles_where_no_folder_can_be_made_for_it(tmp_path):
+    (tmp_path / "file").touch()
+    shipped = Compiled({}, [])
+    shipped.py_func, shipped.serial = lambda: 7, 0
+    assert Linker("0" * 24, tmp_path / "file" / "kernel").link(shipped)() == 7
 
 
 def test_the_same_cell_in_a_new_jupyter_kernel_finds_its_compiled_code():

@@ -116,6 +116,17 @@ def test_contention_costs_nothing_where_no_channel_is_shared(contention, network
     assert simulate(doubling, "ring", network, contention=contention).time_us > alone
 
 
+@pytest.mark.parametrize(
+    "spec", ["fattree:arity=2,levels=4,taper=2", "dragonfly:groups=3,routers=2,hosts=2", CLUSTERS]
+)
+def test_one_message_from_each_rank_matches_max_min_rates_without_a_link_for_its_first_hop(spec):
+    net, random = topology.resolve(spec), np.random.default_rng(0)
+    targets = (np.arange(net.ranks) + random.integers(1, net.ranks, net.ranks)) % net.ranks
+    flows = [(source, int(target), int(random.integers(1, 99)), 0) for source, target in enumerate(targets)]
+    found = simulate(program(*([send(target, size)] for _, target, size, _ in flows)), net, WIRE)
+    np.testing.assert_allclose(found.rank_time_us, fluid_ends(net, flows), rtol=1e-7)
+
+
 @pytest.mark.parametrize("contention", CONTENTIONS)
 def test_the_result_does_not_depend_on_where_the_loop_pauses(contention, monkeypatch):
     alltoall = lower(build("alltoall", "pairwise", 20), 5000)

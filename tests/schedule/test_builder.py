@@ -122,3 +122,12 @@ def test_array_lengths_follow_the_osu_convention(operation, out, got):
     collective = collectives.get(operation)
     assert [collective.out_count(7, 3, rank, root=1) for rank in range(3)] == out
     assert [collective.got_count(7, 3, rank, root=1) for rank in range(3)] == got
+
+
+def test_a_schedule_too_large_for_its_container_is_refused(tmp_path, monkeypatch):
+    (tmp_path / "memory.max").write_text(f"{200 << 20}\n")
+    (tmp_path / "memory.current").write_text(f"{150 << 20}\n")
+    (tmp_path / "memory.stat").write_text(f"inactive_file {50 << 20}\n")
+    monkeypatch.setattr("hoplab.headroom.CGROUP", tmp_path)
+    with pytest.raises(UsageError, match="100 MiB is free"):
+        Builder("alltoall", 1024).expect(1024 * 1023)

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from hoplab.native import cache
 from soak.parts import studies
 
 ROOT = Path(__file__).parents[2]
@@ -35,8 +36,25 @@ def test_random_messages_arrive_over_every_api():
 
 def test_faults_leave_nothing_behind_and_lose_no_point():
     faults = ["stop", "killed-engine", "killed-kernel", "full-disk"]
-    said = soak("faults", "--scale=0.02", f"--only={','.join(faults)}")
+    said = soak("faults", "--scale=0.02", "--lanes=1", f"--only=bip,{','.join(faults)}")
     assert all(f" {fault} |" in said for fault in faults)
+
+
+def test_a_lab_stays_flat_and_works_with_too_few_cores_or_beside_a_compiler():
+    said = soak("studies", "ranks", "compiler", "--scale=0.01", "--only=bip")
+    assert "64 studies on one Lab" in said and "3 ranks on two cores" in said
+    assert re.search(r"duration beside a compiler .* [\d.]+× \|", said)
+
+
+def test_labs_that_start_together_compile_once_what_their_cache_lacks(tmp_path, monkeypatch):
+    for module in ("node", "measure"):
+        cache.build(f"hoplab.kernels.{module}")
+    (shared := tmp_path / cache.root().name).mkdir()
+    for folder in cache.root().iterdir():
+        if not folder.name.startswith("kernels.node-"):
+            (shared / folder.name).symlink_to(folder)
+    monkeypatch.setenv("HOPLAB_SHARED_CACHE", str(tmp_path))
+    assert re.search(r"\| +2 \| +[\d.]+ \| +(\d+) \| +\1 \|", soak("labs", "--scale=0.01"))
 
 
 def receive_one_wrong_bit(comm):
@@ -76,11 +94,16 @@ import subprocess, tempfile
 from soak.sandbox import SHARED_MEMORY, Sandbox
 sandbox = Sandbox()
 import hoplab as hl
+from hoplab.study.results import Record
+from hoplab.study.store import Store
 from soak.census import leftovers
+from soak.lanes import side_by_side
 try:
     subprocess.run("sleep 60 &", shell=True)
     print(leftovers(sandbox, sandbox.disk))
     sandbox.end_processes()
+    dealt = side_by_side(lambda own, tasks: [(tasks, own.disk != sandbox.disk)], "abc", 2, sandbox.disk)
+    assert sorted(dealt) == [("ac", True), ("b", True)]
     tempfile.tempdir = str(sandbox.disk)
     for no_new_files in (False, True) if sandbox.private else ():
         try:
@@ -88,13 +111,20 @@ try:
                 pass
         except hl.ClusterError as error:
             print(str(error).splitlines()[-1].removeprefix(str(sandbox.disk)))
+        store = Store(sandbox.disk / "runs.db", create=True)
+        try:
+            with sandbox.full(sandbox.disk, no_new_files):
+                store.begin("a study", [], Record(), afresh=False)
+        except hl.StoreError as error:
+            print("the disk is full" in str(error))
+        store.path.unlink()
     print(leftovers(sandbox, sandbox.disk))
 finally:
     sandbox.close()
 """
 
 
-def test_an_orphan_is_found_and_a_lab_on_a_full_disk_says_so():
+def test_an_orphan_is_found_and_a_lab_and_a_store_on_a_full_disk_say_so():
     done = python("-c", SANDBOXED)
     assert done.returncode == 0, done.stderr
     orphans, *errors, at_last = done.stdout.splitlines()
@@ -102,4 +132,4 @@ def test_an_orphan_is_found_and_a_lab_on_a_full_disk_says_so():
     assert at_last == "None"
     if not errors and os.environ.get("CI") != "true":
         pytest.skip("needs a mount namespace")
-    assert errors == [" is full. Make room there, or set TMPDIR to another folder."] * 2
+    assert errors == [" is full. Make room there, or set TMPDIR to another folder.", "True"] * 2

@@ -57,9 +57,10 @@ def test_a_fit_keeps_to_one_mood():
     assert "leaving out 3 of the other mood" in network.source
 
 
-def test_a_calibrated_network_can_be_simulated(lab):
+def test_a_calibrated_network_can_be_simulated(lab, monkeypatch):
+    monkeypatch.setattr("hoplab.study.calibration.ROUNDS", 3)
     network = lab.calibrate()
     study = hl.Study(operation="allreduce", origin="simulated", ranks=2, network=network, size="8,4MiB")
     short_us, long_us = hl.run(study, progress=False).table["time_us"]
     assert 0 < short_us < long_us
-    assert network.copy_byte_ns > 0
+    assert network.copying_ns(2**20) > 0

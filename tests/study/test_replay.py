@@ -41,7 +41,7 @@ def work_then_meet(comm):
         until = time.thread_time() + 0.05
         while time.thread_time() < until:
             pass
-        time.sleep(0.3)
+        time.sleep(0.1)
     comm.barrier()
 
 

@@ -122,6 +122,13 @@ def test_keys_tell_points_apart_and_agree_between_processes():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == keys
 
 
+def test_placements_of_one_name_have_keys_of_their_own():
+    placements = [hl.Placement(nodes) for nodes in ([0, 1, 2], [2, 0, 1], [0, 1, 2])]
+    points = hl.Study(origin="simulated", ranks=3, size=8, placement=placements).points()
+    first, other, same = (point.key for point in points)
+    assert first == same != other
+
+
 def test_a_toml_file_gives_the_same_study_however_it_was_saved(tmp_path):
     path = tmp_path / "study.toml"
     path.write_bytes(

@@ -55,8 +55,9 @@ def test_an_edge_list_has_switches_and_parallel_one_way_and_slow_links(tmp_path)
 
 def test_an_edge_list_reads_alike_however_it_was_saved(tmp_path):
     saved = EDGES.upper().replace("\n", "\r\n\r\n").replace(" A", ";A").replace("0.5", "0,5")
-    with pytest.warns(FileWarning, match="line 1: skipped"):
+    with pytest.warns(FileWarning, match="line [12]: skipped") as warned:
         net = from_text(tmp_path, f"My little cluster\r\nfrom;to\r\n{saved}", "utf-16")
+    assert len(warned) == 2
     assert net == from_text(tmp_path, EDGES)
 
 

@@ -12,7 +12,7 @@ over = labs.over
 
 KIB = 1024
 # Each side of every size at which a message takes another way.
-EDGES = [0, 32, 4 * KIB, 16 * KIB, 64 * KIB, 128 * KIB, 256 * KIB, 512 * KIB, 2048 * KIB]
+EDGES = [0, 32, 256, 4 * KIB, 16 * KIB, 32 * KIB, 64 * KIB, 512 * KIB, 2048 * KIB]
 SIZES = np.array([size + extra for size in EDGES for extra in (-1, 0, 1) if size + extra >= 0] + [9_000_001])
 GUARD = 64
 

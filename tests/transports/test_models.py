@@ -24,7 +24,8 @@ def search(model, switches, folder):
 
 
 @pytest.mark.parametrize(
-    ("model", "switches"), [("ring", ""), ("wake", ""), ("wake", "NO_FENCE NAPS_END"), ("shared_copy", "")]
+    ("model", "switches"),
+    [("ring", ""), ("cells", ""), ("wake", ""), ("wake", "NO_FENCE NAPS_END"), ("shared_copy", "")],
 )
 def test_no_interleaving_breaks_a_protocol(model, switches, tmp_path):
     report = search(model, switches, tmp_path)
@@ -37,6 +38,8 @@ def test_no_interleaving_breaks_a_protocol(model, switches, tmp_path):
         ("ring", "NO_RELEASE", "assertion violated"),
         ("ring", "IGNORE_LINES", "assertion violated"),
         ("ring", "CREDIT_BY_SLOTS_ALONE", "invalid end state"),
+        ("cells", "KEEP_TOO_SOON", "assertion violated"),
+        ("cells", "FORGET_STALE", "assertion violated"),
         ("wake", "NO_FENCE", "invalid end state"),  # Which is why a nap has an end.
         ("wake", "NO_SECOND_LOOK", "invalid end state"),
         ("shared_copy", "NO_TICKET", "assertion violated"),

@@ -4,7 +4,17 @@ import pytest
 from hoplab.native.combine import combiner
 from hoplab.native.jit import jit
 from hoplab.native.streaming import stream
-from hoplab.transports.pace import LONGEST_GAP, Pace, learn, takes_other
+from hoplab.transports.endpoint import Endpoint, Peer
+from hoplab.transports.pace import (
+    CACHED_BYTES,
+    FETCH,
+    LONGEST_GAP,
+    PACES_A_PEER,
+    Pace,
+    learn,
+    pace_of,
+    takes_other,
+)
 
 LENGTHS = (0, 1, 7, 8, 63, 64, 65, 255, 256, 257, 2047, 2048, 5000)
 
@@ -28,18 +38,28 @@ def test_streaming_writes_what_numpy_would_and_no_more(skew, dtype, combining):
 
 
 @jit
-def ways_taken(pace, usual_ns, other_ns):
-    ways = np.zeros(len(usual_ns), np.int64)
+def _ways_taken(peer, message_bytes, usual_ns, other_ns):
+    ways, pace = np.zeros(len(usual_ns), np.int64), pace_of(peer, FETCH, message_bytes)
     for turn in range(len(ways)):
         ways[turn] = takes_other(pace)
         learn(pace, ways[turn], 1 << 16, other_ns if ways[turn] else usual_ns[turn])
     return ways
 
 
+def ways_taken(usual_ns, other_ns, message_bytes=1 << 16):
+    paces = Pace.allocate(PACES_A_PEER)
+    endpoint = Endpoint.allocate(paces=paces.address)
+    return _ways_taken(Peer.allocate(endpoint=endpoint), message_bytes, usual_ns, other_ns)
+
+
+def test_a_small_gain_is_taken_only_for_messages_that_no_cache_keeps():
+    shorter, longer = (ways_taken(np.full(500, 5000), 4000, n) for n in (CACHED_BYTES // 2, CACHED_BYTES))
+    assert shorter.mean() < 0.05
+    assert longer.mean() > 0.95
+
+
 def test_the_quicker_way_is_found_again_when_the_cores_move():
-    near, far, near_again = np.split(
-        ways_taken(Pace.allocate(), np.repeat([2000, 35000, 2000], 1000), 5000), 3
-    )
+    near, far, near_again = np.split(ways_taken(np.repeat([2000, 35000, 2000], 1000), 5000), 3)
     assert 0 < near.mean() < 0.02
     assert 0.97 < far[10:].mean() < 1
     assert near_again[LONGEST_GAP + 2 :].mean() < 0.02
@@ -48,5 +68,5 @@ def test_the_quicker_way_is_found_again_when_the_cores_move():
 def test_one_interruption_changes_nothing():
     steady = np.full(500, 4000)
     interrupted = np.where(np.arange(500) == 300, 4_000_000, steady)
-    ways = [ways_taken(Pace.allocate(), times, 5000) for times in (steady, interrupted)]
+    ways = [ways_taken(times, 5000) for times in (steady, interrupted)]
     np.testing.assert_array_equal(*ways)

@@ -4,6 +4,7 @@ import asyncio
 import os
 import socket
 import struct
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -55,6 +56,11 @@ class Nodes:
                 return list(threads.map(take_part, self.nodes, parts, timeout=PATIENCE_SECONDS))
             finally:
                 self.stop()
+
+    def distrust(self):
+        """What a Lab's owner has the ranks do after a call that did not end well."""
+        for node in self.nodes:
+            node.station.trusted_from = self.epoch + 1
 
     def stop(self):
         for node in self.nodes:
@@ -201,7 +207,7 @@ def test_a_malformed_frame_costs_only_its_connection(frame):
 
 
 def line_of(node, peer):
-    return node.station.carrier("tcp")._lines[peer][0]
+    return node.station.carrier("tcp")._lines[peer].stream
 
 
 def test_a_broken_connection_names_the_peer_and_the_next_call_makes_another():
@@ -217,6 +223,59 @@ def test_a_broken_connection_names_the_peer_and_the_next_call_makes_another():
     assert isinstance(error, ClusterError)
     assert "rank 0 (on a) lost its connection to rank 1 (on b): it was closed" in str(error)
     assert nodes.run(greet, greet) == [2, 1]
+
+
+@pytest.mark.parametrize("aware", [0, 1])
+def test_a_connection_that_only_one_end_has_given_up_is_made_anew(aware):
+    nodes = Nodes()
+    nodes.run(greet, greet)
+    with line_of(nodes.nodes[aware], 1 - aware).dup():  # Keeps the news from the other end, as a cut does.
+        nodes.nodes[aware].station.carrier("tcp")._drop(1 - aware)
+        nodes.distrust()
+        assert nodes.run(greet, greet) == [2, 1]
+
+
+def test_a_handshake_left_over_from_a_failed_call_is_dropped():
+    nodes = Nodes()
+    nodes.run(lambda node: None)
+    nodes.distrust()
+
+    def called_late(node):
+        late.append(nodes.pose(1, epoch=1)[0])
+        return greet(node)
+
+    def once_it_is_dropped(node):
+        while not late:
+            time.sleep(0.01)
+        return is_dropped(late[0]) and greet(node)
+
+    late = []
+    assert nodes.run(called_late, once_it_is_dropped) == [2, 1]
+
+
+def epoch_of_the_connection(comm):
+    comm.barrier()
+    line = (
+        sys.modules["hoplab.transports.station"]
+        .Station.of(comm.endpoint)
+        .carrier("tcp")
+        ._lines[1 - comm.rank]
+    )
+    return line.epoch
+
+
+def test_a_lab_keeps_its_connections_only_from_a_recent_call_that_ended_well(lab, monkeypatch):
+    def epochs():
+        return lab.call(epoch_of_the_connection, transport="tcp", ranks=2)
+
+    monkeypatch.setattr("hoplab.cluster.crew.TRUST_SECONDS", PATIENCE_SECONDS)
+    first = epochs()
+    assert epochs() == first
+    with pytest.raises(hl.KernelError):
+        lab.call(lambda comm: 1 / 0, ranks=1)
+    monkeypatch.setattr("hoplab.cluster.crew.TRUST_SECONDS", 0)
+    after_a_fault, after_a_pause = epochs(), epochs()
+    assert max(first) < min(after_a_fault) and max(after_a_fault) < min(after_a_pause)
 
 
 def test_a_stop_in_the_middle_of_a_frame_leaves_the_stream_in_step():
@@ -267,8 +326,6 @@ def test_a_nap_ends_at_once_whatever_ends_the_wait(waker):
 
 
 def sockets_of_this_engine(comm):
-    import sys
-
     ours = sys.modules.get("hoplab.transports.station").Station.of(comm.endpoint)._carriers.get("tcp")
     listening = [each.laddr for each in psutil.Process().net_connections() if each.status == "LISTEN"]
     return [host for host, port in listening if ours and port == ours.card()["port"]]

@@ -66,8 +66,8 @@ __all__ = [
 
 # Engines import this package too, and must not pay for pandas or Bokeh: these names load on first use.
 _HOMES = {
-    "ANY_SOURCE": "hoplab.apis.status",
-    "ANY_TAG": "hoplab.apis.status",
+    "ANY_SOURCE": "hoplab.apis.values",
+    "ANY_TAG": "hoplab.apis.values",
     "Cost": "hoplab.schedule.cost",
     "FileWarning": "hoplab.formats.text",
     "Island": "hoplab.cluster.islands",
@@ -105,7 +105,7 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from hoplab.algorithms.own import algorithm
-    from hoplab.apis.status import ANY_SOURCE, ANY_TAG
+    from hoplab.apis.values import ANY_SOURCE, ANY_TAG
     from hoplab.apps.estuary.faults import SolverError, UnstableError
     from hoplab.apps.estuary.lake import Lake
     from hoplab.apps.estuary.systems import solve

@@ -14,7 +14,7 @@ from hoplab.cluster.layout import lay_out
 from hoplab.cluster.pool import Pool
 from hoplab.errors import HoplabError, UsageError, unknown_name
 from hoplab.kernels.user import Kernel
-from hoplab.kernels.user_pickle import Packer
+from hoplab.kernels.user.shipping import Packer
 from hoplab.transports.registry import TRANSPORTS
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ class Lab:
         """
         __tracebackhide__ = True  # IPython then shows the user's cell and the report, with nothing between.
         packer = Packer()
-        results = self._ship("user_run:run", packer, function, args, timeout, ranks, transport)
+        results = self._ship("user.run:run", packer, function, args, timeout, ranks, transport)
         return [packer.unpack(result) for result in results]
 
     def record(

@@ -2,6 +2,8 @@
 
 import random
 from collections import Counter
+from contextlib import suppress
+from io import BytesIO
 
 import numpy as np
 import pytest
@@ -10,8 +12,9 @@ from PIL import ExifTags, Image
 from hoplab import UsageError
 from hoplab.apps.atlas import maps, terrain
 from hoplab.apps.atlas.composer import Order
-from hoplab.apps.atlas.decoding import Cache, Source, decode, read_piece
+from hoplab.apps.atlas.decoding import Cache, Source, read_piece
 from hoplab.apps.atlas.engine import Desk, Task
+from hoplab.apps.atlas.jpeg import DAMAGE, decode
 from hoplab.apps.atlas.maps import open_map
 from hoplab.apps.atlas.tiles import Level, Tiles, View, ceil_div, owner
 
@@ -81,11 +84,57 @@ def test_a_pyramid_is_read_at_the_coarsest_level_that_is_fine_enough(cut, pictur
     assert np.abs(whole(tiles, 16) - (255, 0, 0)).max() < 3
 
 
-@pytest.mark.parametrize(("mode", "options"), [("L", {}), ("CMYK", {}), ("RGB", {"progressive": True})])
-def test_every_kind_of_jpeg_decodes_as_pillow_does(picture, tmp_path, mode, options):
-    picture.convert(mode).save(path := tmp_path / "0_0.jpg", **options)
-    with Image.open(path) as image:
-        assert error(decode(path, 1, picture.size)[..., :3].astype(int), image.convert("RGB")) == 0
+def as_jpeg(image, **options):
+    image.save(file := BytesIO(), "JPEG", **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("mode", "options"),
+    [
+        *(("RGB", {"subsampling": kind}) for kind in range(3)),
+        ("RGB", {"restart_marker_rows": 1, "comment": b"\xff\xc0\x00\x11\x08\x00\x01\x00\x01"}),
+        ("RGB", {"keep_rgb": True}),
+        ("RGB", {"progressive": True}),
+        ("L", {}),
+        ("CMYK", {}),
+    ],
+)
+def test_every_kind_of_jpeg_decodes_as_pillow_does_however_few_rows_are_wanted(mode, options):
+    noise = np.random.default_rng(0).integers(256, size=(75, 50, 3), dtype=np.uint8)
+    jpeg = as_jpeg(Image.fromarray(noise).convert(mode), **options)
+    for reduction in (1, 2, 4, 8, 16):
+        with Image.open(BytesIO(jpeg)) as image:
+            image.draft(None, (50 // reduction, 75 // reduction))
+            expected = np.asarray(image.convert("RGB").reduce(ceil_div(reduction, 8)))
+        for rows in (None, *range(1, len(expected) + 1)):
+            pixels = decode(jpeg, reduction, (50, 75), rows)[..., :3]
+            assert len(pixels) in (rows, len(expected))
+            assert np.array_equal(pixels, expected[: len(pixels)])
+
+
+def test_a_damaged_jpeg_is_refused_or_stays_within_a_tile(picture):
+    jpeg, dice = as_jpeg(picture.crop((0, 0, 40, 60))), random.Random(2)
+    for end in range(0, len(jpeg) - 10, 7):
+        with pytest.raises(DAMAGE):
+            decode(jpeg[:end], 1, (40, 60))
+        with suppress(*DAMAGE):
+            assert np.array_equal(decode(jpeg[:end], 1, (40, 60), 5), decode(jpeg, 1, (40, 60))[:5])
+    for at in range(jpeg.index(b"\xff\xda")):
+        for byte in (0, 0xFF, dice.randrange(256)):
+            with suppress(*DAMAGE):
+                height, width, _ = decode(jpeg[:at] + bytes([byte]) + jpeg[at + 1 :], 1, (40, 60), 5).shape
+                assert height <= 60 and width <= 40
+
+
+def test_a_tile_is_decoded_down_to_the_views_edge_and_wholly_when_more_is_needed(cut):
+    tiles, cache, found = open_map(cut()), Cache(10**6), []
+    for height in (20, 10, 21, 128):
+        (piece,) = tiles.pieces(View(0, 0, 128, height))
+        found.append((read_piece(tiles, piece, 1, cache)[0].name, cache.held_bytes // (128 * 4) - 1))
+    assert found == [("DECODED", 20), ("CACHED", 20), ("DECODED", 128), ("CACHED", 128)]
+    assert (0, 0) in [piece[:2] for piece in tiles.surroundings(View(0, 0, 128, 20))]
+    assert (0, 0) not in [piece[:2] for piece in tiles.surroundings(View(0, 0, 128, 128))]
 
 
 def test_an_image_is_cut_up_once_and_again_when_it_changes(picture, tmp_path):

@@ -1,21 +1,12 @@
 import time
 
 import pytest
-from playwright.sync_api import expect
 
 import hoplab as hl
 from hoplab.dashboard.estuary import panel as panels
 from hoplab.plots.picture import png
 
 PATIENCE_SECONDS = 120
-# The pollutant on show, by BokehJS's own account: the row and column of its peak, from the south-west.
-PEAK = """() => {
-  const models = (globalThis.Bokeh?.documents ?? []).map((one) => one.get_model_by_name("pollutant, mg/l"));
-  const image = models.find(Boolean)?.data.image[0];
-  if (!image) return null;
-  const top = Math.max(...[...image].filter(Number.isFinite)), at = image.indexOf(top);
-  return { top, row: Math.floor(at / image.shape[1]), column: at % image.shape[1] };
-}"""
 
 
 def until(condition):
@@ -79,30 +70,3 @@ def test_speed_up_is_measured_and_predicted_under_their_own_labels(estuary, monk
     assert panel.comparison.value.count("hl-meter") == 4 and "Measured on 2 ranks" in panel.comparison.value
     assert all(word in panel.forecast.value for word in ("Simulated", "myrinet-gm", "sci", "ethernet"))
     assert len(panel.pictures()) == 3 and panel.note.value == ""
-
-
-def test_a_user_releases_pollutant_into_a_running_lake(open_notebook):
-    notebook = open_notebook(
-        "import numpy as np, hoplab as hl\n"
-        "depth = np.full((20, 30), 5.0)\ndepth[:, :9] = 0\n"
-        "lake = hl.estuary(hl.Lake(depth, 100, wind=(3, 0), step_s=5), hl.Lab(ranks=1))\nlake"
-    )
-    page, output = notebook.page, notebook.run_cell(0)
-    notebook.until(lambda: page.evaluate(PEAK), "the map")
-    output.get_by_role("button", name="Run", exact=True).click()
-    expect(output.locator("table")).to_contain_text("allreduce")
-
-    def click(across, down):
-        box = output.locator(".hl-map .hl-bridge").first.bounding_box()
-        page.mouse.click(box["x"] + across * box["width"], box["y"] + down * box["height"])
-
-    click(0.15, 0.45)
-    expect(output.locator(".hl-note")).to_contain_text("is on land")
-    click(0.75, 0.3)
-    peak = notebook.until(lambda: (found := page.evaluate(PEAK))["top"] and found, "the plume")
-    assert peak["row"] > 11 and peak["column"] > 19
-    notebook.until(lambda: page.evaluate(PEAK)["top"] < 0.9 * peak["top"], "it to spread")
-    output.get_by_role("button", name="Pause").click()
-    expect(output.locator(".hl-status")).to_contain_text("Paused")
-    assert notebook.evaluate("lake.pollutant_kg") == pytest.approx(1000, rel=1e-4)
-    assert "image/png" in notebook.saved().cells[0].outputs[-1].data

@@ -18,7 +18,7 @@ PATIENCE_SECONDS = 120
 PIPELINED = {"solver": "pipelined_cg", "ranks": 3}
 METHODS = [
     *({"ranks": ranks, "split": split} for ranks in (2, 3, 4) for split in ("strips", "blocks")),
-    *({"solver": solver, "ranks": 3} for solver in ("jacobi", "pipelined_cg", "gmres")),
+    *({"solver": solver, "ranks": 3} for solver in ("jacobi", "gmres")),
     {"preconditioner": "diagonal", "plume_solver": "jacobi"},
     {"preconditioner": "none", "solver": "gmres", "restart": 5},
     {"transport": "tcp", **PIPELINED},

@@ -55,10 +55,11 @@ active proctype reader() {
     :: slots == PACKETS -> break
     :: else ->
         (sequence[slots % SLOTS] == (slots + 1) % WRAP);
-        room = length[slots % SLOTS];
-        assert(header[slots % SLOTS] == slots + 1);
-        assert(room < 1 || data[lines % DATA] == slots + 1);
-        assert(room < 2 || data[lines % DATA + 1] == slots + 1);
+        /* What has been read is wiped, so that states which differ only in old packets are one. */
+        d_step { room = length[slots % SLOTS]; length[slots % SLOTS] = 0 };
+        d_step { assert(header[slots % SLOTS] == slots + 1); header[slots % SLOTS] = 0 };
+        if :: room > 0 -> d_step { assert(data[lines % DATA] == slots + 1); data[lines % DATA] = 0 } :: else fi;
+        if :: room > 1 -> d_step { assert(data[lines % DATA + 1] == slots + 1); data[lines % DATA + 1] = 0 } :: else fi;
         atomic { slots++; lines = lines + room; room = 0 };
         if
 #ifdef CREDIT_BY_SLOTS_ALONE

@@ -32,7 +32,7 @@ class Rule(NamedTuple):
 _CROWDED = (
     Rule("barrier", "linear"),
     Rule("bcast", "linear"),
-    Rule("allgather", "gather_bcast", min_ranks=4, max_bytes=16 * KIB),
+    Rule("allgather", "gather_bcast", min_ranks=12, max_bytes=256),
     Rule("allgather", "linear"),
     Rule("alltoall", "gather_scatter", min_ranks=4, max_bytes=256),
     Rule("alltoall", "linear"),
@@ -45,8 +45,6 @@ _CROWDED = (
 # On shared memory the receivers do the copying side by side, so one sender is no bottleneck, and forwarding
 # only adds copies and waits.
 _ONE_HOST = (
-    # Halving saves two ranks no bytes, only half of the arithmetic, and costs them a second exchange.
-    Rule("allreduce", "recursive_doubling", max_ranks=2, max_bytes=256 * KIB),
     Rule("bcast", "linear", min_ranks=3, max_ranks=16),
     Rule("scatter", "linear"),
     Rule("gather", "linear"),

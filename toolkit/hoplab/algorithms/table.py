@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import platformdirs
 
 from hoplab.algorithms.rules import Rule
 from hoplab.errors import UsageError
+from hoplab.formats.output import write_file
 from hoplab.schedule.collectives import COLLECTIVES
 
 FORMAT, VERSION = "hoplab-tuning", 1
@@ -105,13 +107,6 @@ def _is_rule(rule: Any) -> bool:
 def write(path: Path, rules: Sequence[Rule]) -> None:
     """One rule a line. The file is replaced at once, since a running Lab may read it."""
     lines = ",\n".join(json.dumps({name: getattr(rule, name) for name in _STORED}) for rule in rules)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
+    with suppress(OSError):  # Writing then says what is wrong.
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            draft.write_text(f'{{"format": "{FORMAT}", "version": {VERSION}, "rules": [\n{lines}\n]}}\n')
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}. Give another path.") from None
+    write_file(path, f'{{"format": "{FORMAT}", "version": {VERSION}, "rules": [\n{lines}\n]}}\n'.encode())

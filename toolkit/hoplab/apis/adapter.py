@@ -4,20 +4,21 @@ An adapter sends a short message whole. It announces a long one, and moves it on
 matched it. How each of those travels is the API's business.
 """
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from hoplab.apis.channel import Channel
 from hoplab.apis.queues import Entry, Queue, push, remove
-from hoplab.native.jit import inner, routine
+from hoplab.native.jit import inner, pointer_to, routine
 from hoplab.native.memory import copy
 from hoplab.native.upcalls import FAILED, fail
+from hoplab.native.words import call
 from hoplab.transports.endpoint import DONE, PENDING, Request, allocate, release
 from hoplab.transports.station import Station
 
 SENT = 0  # The ticket of a message that left at once.
-BACKLOGGED = (
-    DONE + 1
-)  # The state of a send whose copy waits for room. Ending it early would let copies pile up.
+# The state of a send whose copy waits for room. Ending it early would let copies pile up.
+BACKLOGGED = DONE + 1
 
 
 class Transfer(Entry):
@@ -42,16 +43,11 @@ class Adapter(Channel):
     posted: Queue  # This and the next have a queue for each peer.
     early: Queue
     matched: Queue  # Receives whose long message has been announced.
+    pump: int  # pump(adapter) answers them. Only an adapter that announces messages needs it.
     spare: Transfer
 
 
 A = TypeVar("A", bound=Adapter)
-
-
-def new_adapter(station: Station, kind: type[A], **fields: Any) -> A:
-    posted, early = (station.new(Queue, station.endpoint.size) for _ in range(2))
-    queues = {"posted": posted, "early": early, "matched": station.new(Queue)}
-    return station.new(kind, endpoint=station.endpoint, **queues, **fields)
 
 
 @inner
@@ -146,7 +142,7 @@ def arrive(adapter: Adapter, peer: int, tag: int, label: int, nbytes: int, partn
 
 
 @routine
-def start_receive(adapter: Adapter, peer: int, tag: int, data: int, nbytes: int) -> int:
+def _post_recv(adapter: Adapter, peer: int, tag: int, data: int, nbytes: int) -> int:
     receive = new_transfer(adapter, peer, tag, data, nbytes)
     if not receive:
         return FAILED
@@ -156,7 +152,9 @@ def start_receive(adapter: Adapter, peer: int, tag: int, data: int, nbytes: int)
         return receive.address
     outcome = _meet(adapter, receive, early.label, early.nbytes, early.partner, early.data)
     release(adapter.endpoint, early.address)
-    return FAILED if outcome == FAILED else receive.address
+    if outcome == FAILED or (adapter.matched.first and call(adapter.pump, adapter)):
+        return FAILED
+    return receive.address
 
 
 @inner
@@ -170,3 +168,16 @@ def redeem(adapter: Adapter, ticket: Transfer) -> int:
         return 0
     ticket.behind, adapter.spare = adapter.spare.address, ticket
     return 1
+
+
+def new_adapter(
+    station: Station, kind: type[A], post_send: Callable[..., int], test: Callable[..., int], **fields: Any
+) -> A:
+    posted, early = (station.new(Queue, station.endpoint.size) for _ in range(2))
+    queues = {"posted": posted, "early": early, "matched": station.new(Queue)}
+    calls = {
+        "post_send": pointer_to(post_send),
+        "post_recv": pointer_to(_post_recv),
+        "test": pointer_to(test),
+    }
+    return station.new(kind, endpoint=station.endpoint, **calls, **queues, **fields)

@@ -1,22 +1,19 @@
 """`comm`: hoplab's own MPI-style communicator, for kernels and for plain Python on engines."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import types
-from numba.extending import overload_method
 
 from hoplab.apis import comm_calls as calls
 from hoplab.apis import matching, messages
 from hoplab.apis.channel import Channel
-from hoplab.apis.comm_calls import forwarding_method, same_as
-from hoplab.apis.handle import allocating_method, method
+from hoplab.apis.comm_calls import as_status, forwarding_method
+from hoplab.apis.handle import allocating_method, empty, method, with_methods
 from hoplab.apis.messages import Circle
 from hoplab.apis.scripts import BUCKETS, members_of, mix_counts, names_key, run_collective, run_keyed
-from hoplab.apis.shared import empty_shared
-from hoplab.apis.status import Status
+from hoplab.apis.values import Status
 from hoplab.errors import CommError
-from hoplab.native.jit import BARE, inner, pointer_to
+from hoplab.native.jit import inner, pointer_to
 from hoplab.native.memory import stack_words
 from hoplab.native.spans import element_code, span_of
 from hoplab.native.upcalls import check, checked, upcall
@@ -50,20 +47,20 @@ def _with_counts(
 class Comm(Circle):
     """Ranks 0 to `size` - 1, of which this one is `rank`. Buffers are contiguous NumPy arrays."""
 
-    @same_as(calls.send)
+    @forwarding_method
     def send(self, array: np.ndarray, to: int, tag: int = 0) -> None:
-        """Returns once `array` may change. Above 4 KiB, that may be only after the receive has begun."""
-        calls.send(self, array, to, tag)
+        """Returns once `array` may change. Above 16 KiB, that may be only after the receive has begun."""
+        calls.send(self.address, array, to, tag)
 
-    @same_as(calls.recv)
+    @forwarding_method
     def recv(self, array: np.ndarray, source: int, tag: int = 0) -> Status:
         """The message may be shorter than `array`. `source` may be ANY_SOURCE, and `tag` ANY_TAG."""
-        return calls.recv(self, array, source, tag)
+        return as_status(calls.recv(self.address, array, source, tag))
 
-    @same_as(calls.sendrecv)
+    @forwarding_method
     def sendrecv(self, out: np.ndarray, to: int, got: np.ndarray, source: int, tag: int = 0) -> Status:
         """Send and receive at once, which cannot deadlock in a ring."""
-        return calls.sendrecv(self, out, to, got, source, tag)
+        return as_status(calls.sendrecv(self.address, out, to, got, source, tag))
 
     @method
     def isend(self, array: np.ndarray, to: int, tag: int = 0) -> "Pending":
@@ -83,17 +80,14 @@ class Comm(Circle):
     @method
     def wait(self, pending: "Pending") -> Status:
         """The same as `pending.wait()`."""
-        return calls.found(pending.comm, messages.wait(pending.comm, pending.ticket))
+        return as_status(calls.found(pending.comm, messages.wait(pending.comm, pending.ticket)))
 
     @method
     def test(self, pending: "Pending") -> bool:
         """The same as `pending.test()`."""
         return check(messages.test(pending.comm, pending.ticket)) == 1
 
-    @allocating_method
-    def empty(self, shape: int | tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
-        """Like `np.empty`, in memory that ranks on this host read directly: a message costs one copy."""
-        return empty_shared(self.endpoint, shape, dtype)
+    empty = allocating_method(empty)
 
     @method
     def split(self, color: int, key: int = 0) -> "Comm":
@@ -195,6 +189,7 @@ class Comm(Circle):
         calls.collective(self, "scan", out, got, op, 0, algorithm)
 
 
+@with_methods
 class Pending(NamedTuple):
     """A send or a receive that has begun. It keeps its array alive, and must be waited for."""
 
@@ -208,17 +203,6 @@ class Pending(NamedTuple):
     def test(self) -> bool:
         """Whether `wait` would return at once."""
         return self.comm.test(self)
-
-
-def _compile_into_callers(body: Any) -> None:
-    def choose(self: types.NamedTuple) -> Any:
-        return body if self.instance_class is Pending else None
-
-    overload_method(types.NamedTuple, body.__name__, jit_options=BARE, strict=False)(choose)
-
-
-_compile_into_callers(Pending.wait)
-_compile_into_callers(Pending.test)
 
 
 def new_comm(

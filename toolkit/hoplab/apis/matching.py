@@ -5,7 +5,7 @@ and moves once its receive is posted.
 """
 
 from hoplab.apis.channel import Channel
-from hoplab.apis.status import ANY_TAG
+from hoplab.apis.values import ANY_TAG
 from hoplab.errors import CommError
 from hoplab.native.jit import inner, routine
 from hoplab.native.memory import copy
@@ -16,7 +16,6 @@ from hoplab.transports.endpoint import (
     DONE,
     PACKET_BYTES,
     PENDING,
-    Endpoint,
     Offer,
     Packet,
     Peer,
@@ -36,11 +35,11 @@ from hoplab.transports.seen import Seen
 
 PROTOCOL = 2
 EAGER, OFFERED = range(2)
-USER, CHANNEL = range(2)  # Contexts. A communicator's messages have twice its number.
+CHANNEL = 1  # A context. A communicator's own messages have twice its number.
 REFUSED = DONE + 1  # The state of a receive whose message was too long, or of another type.
 SENT = 0  # A channel's ticket for a message that left at once.
 
-SINGLE_COPY_BYTES = 4096  # Above this, reading a shared array in place repays the extra packet.
+SINGLE_COPY_BYTES = 2048  # Above this, a collective that runs one way reads a shared array in place.
 
 
 class Early(Packet):
@@ -183,17 +182,18 @@ def receive_at_once(
 
 
 @inner
-def _is_eager(endpoint: Endpoint, peer: Peer, data: int, nbytes: int) -> bool:
-    if nbytes <= SINGLE_COPY_BYTES:
+def _is_eager(peer: Peer, context: int, data: int, nbytes: int) -> bool:
+    if nbytes > PACKET_BYTES:
+        return nbytes <= peer.eager_bytes
+    if nbytes <= SINGLE_COPY_BYTES or context != CHANNEL or not peer.window_end or rings.holds_cell(peer):
         return True
-    shared = peer.window_end != 0 and bulk.is_mapped(endpoint.peers.at(endpoint.rank), data, nbytes)
-    return (nbytes <= PACKET_BYTES and not shared) or nbytes <= peer.eager_bytes
+    return not bulk.is_mapped(peer.endpoint.peers.at(peer.endpoint.rank), data, nbytes)
 
 
 @inner
 def start_send(peer: Peer, tag: int, context: int, element: int, data: int, nbytes: int) -> int:
     """SENT, or the address of a request to wait for, or FAILED."""
-    eager = _is_eager(peer.endpoint, peer, data, nbytes)
+    eager = _is_eager(peer, context, data, nbytes)
     if eager and try_post(peer, route(PROTOCOL, EAGER, context), tag, element, 0, data, nbytes):
         return SENT
     return _start_slow_send(peer, tag, context, element, data, nbytes, eager)

@@ -11,7 +11,7 @@ from hoplab.apis.matching import (
     start_send,
 )
 from hoplab.apis.scripts import Group
-from hoplab.apis.status import ANY_SOURCE, ANY_TAG
+from hoplab.apis.values import ANY_SOURCE, ANY_TAG
 from hoplab.native.jit import inner, routine
 from hoplab.native.memory import load
 from hoplab.native.spans import hold

@@ -4,8 +4,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from hoplab.apis.handle import Handle, allocating_method
-from hoplab.apis.shared import empty_shared
+from hoplab.apis.handle import Handle, allocating_method, empty
 from hoplab.native import libc
 from hoplab.native.jit import inner, routine
 from hoplab.native.upcalls import FAILED
@@ -19,10 +18,7 @@ class Messenger(Handle):
     told: Peer  # The rank last sent to...
     heard: Peer  # ...and the one last heard from.
 
-    @allocating_method
-    def empty(self, shape: int | tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
-        """Like `np.empty`, in memory that ranks on this host read directly: a long message costs one copy."""
-        return empty_shared(self.endpoint, shape, dtype)
+    empty = allocating_method(empty)
 
 
 M = TypeVar("M", bound=Messenger)

@@ -131,9 +131,8 @@ def new_streams(
     return adapter.new_adapter(
         station,
         kind,
-        post_send=pointer_to(_post_send),
-        post_recv=pointer_to(adapter.start_receive),
-        test=pointer_to(_test),
+        _post_send,
+        _test,
         lines=lines,
         push=pointer_to(push),
         pull=pointer_to(pull),

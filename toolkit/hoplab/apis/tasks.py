@@ -1,6 +1,6 @@
 """The workloads that an API may do in its own way, in place of the loop that goes through its channel.
 
-For that, `<its module>_loops.py` offers `open_<operation>(handle, task)`. All ranks call it together, once
+For that, `loops/<its name>.py` offers `open_<operation>(handle, task)`. All ranks call it together, once
 for each case, so it may communicate. It returns `loop(warm, calls)`, which makes `warm` untimed calls and
 `calls` timed ones, and returns the nanoseconds of the latter, or FAILED. A loop is run many times, between
 barriers and in turn with other cases' loops on the same handle. It reads its task afresh each time.
@@ -83,6 +83,16 @@ def relax(target: int, above: int, row: int, below: int, columns: int) -> None:
         inside[index] = 0.25 * (up[index] + down[index] + west[index] + east[index]) + 1.0
     for end in (0, columns - 1):
         new[end] = 0.25 * (north[end] + south[end] + old[end - 1] + old[(end + 1) % columns]) + 1.0
+
+
+@routine
+def relax_block(task: Halo, new: int, old: int, above: int, below: int) -> None:
+    """`relax` every row of a block, given the rows on either side of it."""
+    row_bytes, last = 8 * task.columns, task.rows - 1
+    for index in range(task.rows):
+        row = old + index * row_bytes
+        north, south = row - row_bytes if index else above, row + row_bytes if index < last else below
+        relax(new + index * row_bytes, north, row, south, task.columns)
 
 
 @inner

@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 import hoplab as hl
 from hoplab.cluster.cores import Cores
 from hoplab.cluster.policy import policy_file, read_policy
+from hoplab.headroom import available_bytes
 from hoplab.kernels.companions import launch
-from hoplab.kernels.memory import available_bytes
 from hoplab.native import cache, system
 from hoplab.units import format_size
 

@@ -27,7 +27,7 @@ from hoplab.cluster.output import LineForwarder
 from hoplab.errors import StoppedError
 from hoplab.kernels import memory
 from hoplab.kernels.user import Activity
-from hoplab.kernels.user_failure import Failure
+from hoplab.kernels.user.failure import Failure
 from hoplab.native import cache
 from hoplab.native.isolation import mpi_files
 from hoplab.transports.places import Allowance, Place
@@ -79,8 +79,10 @@ class Agent:
     def resign(self) -> None:
         self._link.hang_up()
 
-    def execute(self, epoch: int, size: int, target: str, arguments: bytes) -> bytes | None:
-        self._epoch = epoch
+    def execute(
+        self, epoch: int, trusted_from: int, size: int, target: str, arguments: bytes
+    ) -> bytes | None:
+        self._epoch, self.node.station.trusted_from = epoch, trusted_from
         result = None
         allowance, arguments = pickle.loads(arguments)
         here = allowance.machine == self.node.card()["machine"]
@@ -170,6 +172,10 @@ class Agent:
         if self._activity is Activity.INTERPRETING and self._aborted_epoch == self._epoch:
             raise StoppedError("the call was stopped.")
 
+    def _signal_plain_python(self) -> None:
+        if self._activity is Activity.INTERPRETING:
+            signal.pthread_kill(threading.main_thread().ident or 0, INTERRUPT_SIGNAL)
+
     def _obey(self) -> None:
         while (order := self._link.receive()) is not None:
             command, epoch = order
@@ -181,8 +187,7 @@ class Agent:
                 continue
             if command is Command.INTERRUPT:
                 self._finish_lines()
-                if self._activity is Activity.INTERPRETING:
-                    signal.pthread_kill(threading.main_thread().ident or 0, INTERRUPT_SIGNAL)
+                self._signal_plain_python()
                 continue
             self._end_if_over_cap()
             status = self.node.status()
@@ -196,8 +201,7 @@ class Agent:
         if self._borrowed:
             self._aborted_epoch = self._epoch
             self.node.abort(self._epoch)
-            if self._activity is Activity.INTERPRETING:
-                signal.pthread_kill(threading.main_thread().ident or 0, INTERRUPT_SIGNAL)
+            self._signal_plain_python()
             self._link.close()
             return
         for file in mpi_files(os.getpid()):
@@ -230,5 +234,5 @@ def connect(cards: list[dict[str, Any]]) -> None:
     _agent.node.connect(cards)
 
 
-def execute(epoch: int, size: int, target: str, arguments: bytes) -> bytes | None:
-    return _agent.execute(epoch, size, target, arguments)
+def execute(epoch: int, trusted_from: int, size: int, target: str, arguments: bytes) -> bytes | None:
+    return _agent.execute(epoch, trusted_from, size, target, arguments)

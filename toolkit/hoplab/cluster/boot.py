@@ -1,6 +1,7 @@
 """An engine's main program: ipengine, after loading the compiled core while the controller still starts."""
 
 import faulthandler
+import gc
 import os
 import shutil
 import sys
@@ -25,6 +26,7 @@ def main() -> None:
     faulthandler.enable(all_threads=False)
     if (wanted := os.environ[PYTHON]) != PYTHON_VERSION:  # Functions travel as bytecode.
         sys.exit(f"{sys.executable} is Python {PYTHON_VERSION}, but the Lab needs {wanted} on every island.")
+    gc.disable()  # What the imports make lasts, so no collection need look at it, now or in a timed call.
     # numba and ipykernel import these just to see if they are there, at a cost in start-up time and memory.
     with hidden("scipy", "debugpy"):
         import ipykernel.debugger  # noqa: F401  # Now, or the kernel would import it later.
@@ -34,6 +36,8 @@ def main() -> None:
         from hoplab.native import cache
 
         cache.load(NODE_MODULE)
+    gc.freeze()
+    gc.enable()
 
     scratch = None
     if os.environ["IPP_CONNECTION_INFO"]:  # The Lab's folder may be on another host.

@@ -47,8 +47,7 @@ class Call:
         self._suspended: set[int] = set()  # Process ids, as of the last poll.
         self._enlistments: list[tuple[int, Enlistment]] = []
         self._enlisting: int | None = None  # The rank whose new engines are getting ready.
-        crew.epoch += 1
-        self._epoch = crew.epoch
+        self._epoch = crew.begin_call()
 
     def run(self) -> list[int]:
         """Run the call and finish the job. Returns the ranks that are not fit for another."""
@@ -63,16 +62,17 @@ class Call:
                 self._poll()
                 polled = time.monotonic()
         if self._all_done() and not any(state.failure for state in self._states):
+            self._crew.vouch()
             self._job.finish([pickle.loads(future.result()) for future in futures])
             return []
         return self._abort()
 
     def _execute(self, first: int, target: str, arguments: bytes) -> list[Any]:
         """Set the call's ranks to work, from `first` on."""
-        size, futures = len(self._states), []
+        crew, size, futures = self._crew, len(self._states), []
+        order = self._epoch, crew.trusted_from, size, target, arguments
         for rank in range(first, size):
-            engine = self._crew.engines[rank]
-            futures.append(self._crew.apply(engine.id, agent.execute, self._epoch, size, target, arguments))
+            futures.append(crew.apply(crew.engines[rank].id, agent.execute, *order))
             futures[-1].add_done_callback(partial(self._note_reply, rank))
         return futures
 
@@ -215,8 +215,11 @@ class Call:
         def all_left() -> bool:
             return all(state.left or state.lost for state in self._states)
 
+        def all_told() -> bool:  # One that is compiling has no last words, and may take long.
+            return all(state.left or state.lost or state.activity.prepares for state in self._states)
+
         def decided() -> bool:
-            return bool(self._controller_fault) or all(state.done or state.lost for state in self._states)
+            return bool(self._controller_fault) or all(state.fit or state.lost for state in self._states)
 
         if verdict.culprits(self._states):
             self._listen(
@@ -226,14 +229,14 @@ class Call:
         self._order(Command.ABORT)
         self._listen(all_left, start + INTERRUPT_SECONDS)
         self._order(Command.INTERRUPT)
-        self._listen(all_left, start + INTERRUPT_SECONDS + LAST_WORDS_SECONDS)
+        self._listen(all_told, start + INTERRUPT_SECONDS + LAST_WORDS_SECONDS)
         self._job.finish(self._error())
         self._listen(decided, start + GRACE_SECONDS)
         # hoplab's own modules do finish compiling, and new engines would have to begin again.
         while not decided() and self._only_loading() and time.monotonic() < start + START_SECONDS:
             self._check_processes()
             self._listen(decided, time.monotonic() + POLL_SECONDS)
-        unfit = [state.lost or not state.done or self._controller_fault for state in self._states]
+        unfit = [state.lost or not state.fit or self._controller_fault for state in self._states]
         return [rank for rank, fault in enumerate(unfit) if fault]
 
     def _only_loading(self) -> bool:

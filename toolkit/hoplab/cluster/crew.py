@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from math import inf
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -23,6 +24,8 @@ from hoplab.errors import ClusterError
 from hoplab.transports.places import Card, Place, default_transport
 
 POLL_SECONDS = 0.02  # Only while starting, when nothing is being timed.
+# One end may have given a connection up without the other's knowing, but not this soon after a good call.
+TRUST_SECONDS = 4
 OUT_OF_ACTION = {psutil.STATUS_DEAD, psutil.STATUS_ZOMBIE, psutil.STATUS_STOPPED}
 
 T = TypeVar("T")
@@ -60,6 +63,8 @@ class Crew(ABC):
         self.engines: list[Engine] = []  # In rank order.
         self.controller: psutil.Process | None = None  # If it is ours.
         self.epoch = 0
+        self.trusted_from = 0  # Ranks make anew the connections of epochs before this one.
+        self._trusted_until = -inf
         self._busy = 0  # Ranks in a call while others start. They cannot be told of those.
         self._unacquainted = False
 
@@ -103,6 +108,18 @@ class Crew(ABC):
         future = self._client[engine_id].apply_async(function, *args)
         self._requests += future.msg_ids
         return future
+
+    def begin_call(self) -> int:
+        """Returns its epoch. It inherits the ranks' connections only if somebody has just vouched."""
+        self.epoch += 1
+        if time.monotonic() > self._trusted_until:
+            self.trusted_from = self.epoch
+        self._trusted_until = -inf
+        return self.epoch
+
+    def vouch(self) -> None:
+        """The call has ended well on every rank."""
+        self._trusted_until = time.monotonic() + TRUST_SECONDS
 
     def grow(self, busy: int, ranks: int, report: Report) -> None:
         """`fill` during a call of the first `busy` ranks. A UsageError leaves the crew as it was."""

@@ -26,7 +26,7 @@ import hoplab
 from hoplab.cluster import identity, launchers, sweeper
 from hoplab.cluster.islands import Island
 from hoplab.errors import ClusterError
-from hoplab.kernels.user_failure import is_user_file
+from hoplab.kernels.user.failure import is_user_file
 from hoplab.native import cache
 
 START_SECONDS = 300  # Covers compiling the core on a slow, busy machine. A death is seen at once anyway.

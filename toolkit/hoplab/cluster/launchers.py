@@ -14,6 +14,7 @@ from ipyparallel.cluster import launcher as stock
 
 from hoplab.cluster.islands import Island
 from hoplab.errors import ClusterError
+from hoplab.kernels.companions.launch import OPEN_MPI_UNBOUND
 from hoplab.native import cache
 
 COMMAND_SECONDS = 60  # For one of Slurm's commands, which retry a busy controller by themselves.
@@ -24,13 +25,6 @@ SSH_OPTIONS = [
     *("-o", "BatchMode=yes"),  # Nobody could answer a prompt.
     *("-o", "ConnectTimeout=15"),
 ]
-# Engines pin themselves, and mark the rows where ranks outnumber cores. Open MPI 4 and 5 differ in the names.
-OPEN_MPI_DEFAULTS = {
-    "OMPI_MCA_hwloc_base_binding_policy": "none",
-    "OMPI_MCA_rmaps_base_oversubscribe": "1",
-    "PRTE_MCA_hwloc_default_binding_policy": "none",
-    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
-}
 
 
 class Ssh(stock.SSHEngineLauncher):
@@ -106,9 +100,8 @@ def mpi(island: Island, **settings: Any) -> Any:
     environment["OMPI_MCA_mca_base_env_list"] = ";".join(environment)  # MPICH passes everything on.
     if not island.is_remote:
         environment["TMPDIR"] = settings["profile_dir"]  # A killed Open MPI leaves its files there.
-    settings["environment"] = {
-        k: v for k, v in OPEN_MPI_DEFAULTS.items() if k not in os.environ
-    } | environment
+    unbound = {name: value for name, value in OPEN_MPI_UNBOUND.items() if name not in os.environ}
+    settings["environment"] = unbound | environment
     hosts = ["-host", ",".join(f"{host}:{n}" for host, n in island.shares())] if island.hosts else []
     return stock.MPIEngineSetLauncher(
         mpi_cmd=program_of(island),

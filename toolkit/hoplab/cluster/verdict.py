@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from hoplab.kernels.user import Activity
-from hoplab.kernels.user_failure import Failure
+from hoplab.kernels.user.failure import Failure
 
 MAX_LINES_OF_RANKS = 16  # Beyond this, a list of ranks hides the headline.
 
@@ -22,6 +22,11 @@ class RankState:
     @property
     def done(self) -> bool:
         return self.left and self.replied
+
+    @property
+    def fit(self) -> bool:
+        """For another call. After a cut, a link may carry a rank's news and still be doomed the other way."""
+        return self.done and not self.unanswered
 
     @property
     def blocked(self) -> bool:

@@ -37,12 +37,16 @@ def table_html(table: pd.DataFrame, most_rows: int, where_all_are: str) -> str:
     return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>{more}"
 
 
+def conditions(row: Row) -> list[str]:
+    """The mood in which a point was measured, and its flags."""
+    return [*filter(None, [describe(row, "mood")]), *(flag for flag in FLAGS if row.get(flag))]
+
+
 def _cells(row: Row, fields: list[str]) -> dict[str, str]:
     time_us, low, high = row["time_us"], row["ci_low_us"], row["ci_high_us"]
-    notes = [describe(row, "mood"), *(flag for flag in FLAGS if row.get(flag))]
     return {field.removesuffix("_bytes"): describe(row, field) for field in fields} | {
         "time": "" if time_us is None else format_time(time_us),
         "95% interval": f"{format_time(low)} to {format_time(high)}" if low and high and low < high else "",
         "bandwidth": format_bandwidth(row["bandwidth_mb_s"]) if row["bandwidth_mb_s"] else "",
-        "notes": ", ".join(filter(None, notes)) if row["status"] == "ok" else describe(row, "status"),
+        "notes": ", ".join(conditions(row)) if row["status"] == "ok" else describe(row, "status"),
     }

@@ -101,6 +101,11 @@ def usable_cores() -> int:
     return machine.describe()["usable_cpus"]
 
 
+def ready_networks() -> list[str]:
+    """Those that a menu can offer: not `loggp`, which needs figures."""
+    return [name for name in networks.names() if name != "loggp"]
+
+
 def _option(value: Any, hint: str, objection: str) -> Option:
     return Option(value, str(value), objection or hint, valid=not objection)
 
@@ -156,9 +161,7 @@ def _topologies(choice: Choice) -> list[Option]:
 
 
 def _networks(choice: Choice) -> list[Option]:
-    """Not `loggp`, which needs figures."""
-    names = networks.names() if choice.applies("network") else []
-    return [_option(name, "", "") for name in names if name != "loggp"]
+    return [_option(name, "", "") for name in ready_networks()] if choice.applies("network") else []
 
 
 def _algorithms(choice: Choice) -> list[Option]:

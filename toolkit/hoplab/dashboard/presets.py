@@ -30,9 +30,7 @@ def presets() -> list[Preset]:
             "What do APIs cost?",
             "Measures ping-pong through every API that a plain Lab has, and counts its copies and messages.",
             "APIs",
-            Choice(
-                api=tuple(name for name in APIS if name != "mpi")
-            ).settled(),  # That needs a Lab under mpiexec.
+            Choice(api=tuple(name for name in APIS if name != "mpi")).settled(),  # mpi needs mpiexec.
         ),
         Preset(
             "Best allreduce here?",

@@ -8,7 +8,7 @@ from ipywidgets import HTML, Button, HBox
 
 from hoplab.dashboard.choice import usable_cores
 from hoplab.dashboard.estimate import expected_seconds, roughly
-from hoplab.errors import HoplabError
+from hoplab.dashboard.markup import error_note, note
 from hoplab.study.point import Point
 from hoplab.study.run import Run
 
@@ -32,7 +32,7 @@ class RunBar:
         self._show(text, f"{_points(len(points))}, {roughly(expected_seconds(points, usable_cores()))}")
 
     def show_error(self, error: BaseException) -> None:
-        self._show("Cannot run this.", notes=[_error(error)])
+        self._show("Cannot run this.", notes=[error_note(error)])
 
     def show_run(self, run: Run, statuses: Iterable[str], unsaved_because: str = "") -> None:
         state, progress = run.state, run.progress
@@ -43,8 +43,8 @@ class RunBar:
             run.resumed > 0
         )
         lines += [f"This run is not being stored: {unsaved_because}"] * bool(unsaved_because)
-        notes = [_error(run.error)] if state == "failed" and run.error else []
-        notes += [_note("\n".join(lines))] if lines else []
+        notes = [error_note(run.error)] if state == "failed" and run.error else []
+        notes += [note("\n".join(lines))] if lines else []
         fraction = progress.done / max(1, progress.total)
         self._show(ENDINGS.get(state, progress.message), progress.count, fraction, notes, state == "running")
 
@@ -65,11 +65,3 @@ class RunBar:
 
 def _points(count: int) -> str:
     return f"{count:,} point{'s' * (count != 1)}"
-
-
-def _note(text: str, style: str = "") -> str:
-    return f'<div class="hl-note {style}">{escape(text)}</div>'
-
-
-def _error(error: BaseException) -> str:
-    return _note(str(error) if isinstance(error, HoplabError) else repr(error), "hl-error")

@@ -3,7 +3,7 @@
 import re
 import warnings
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -192,14 +192,22 @@ class _Reader:
                 warnings.warn(f"{self.name}: {problem}", FileWarning, stacklevel=2)
 
 
-def lines(program: Program, reduce_byte_ns: float = 0.0, copy_byte_ns: float = 0.0) -> Iterator[str]:
+def lines(
+    program: Program,
+    reducing_ns: Callable[[int], float] = lambda size_bytes: 0,
+    copying_ns: Callable[[int], float] = lambda size_bytes: 0,
+) -> Iterator[str]:
     """A program as GOAL, in which reductions and copies are calculations of whole nanoseconds."""
     if program.synchronous or len(program.path_nodes):
         lost = (
             "GOAL has no common steps and no paths, so each rank goes at its own pace, by the usual routes."
         )
         warnings.warn(lost, FileWarning, stacklevel=2)
-    unit_ns = {Op.REDUCE: reduce_byte_ns, Op.COPY: copy_byte_ns, Op.COMPUTE: 1}
+    time_ns: dict[int, Callable[[int], float]] = {
+        Op.REDUCE: reducing_ns,
+        Op.COPY: copying_ns,
+        Op.COMPUTE: int,
+    }
     kinds, peers, tags, amounts, need_start, needs = (
         np.ascontiguousarray(column).data  # Its items are Python's own integers, which print quickly.
         for column in (
@@ -218,7 +226,7 @@ def lines(program: Program, reduce_byte_ns: float = 0.0, copy_byte_ns: float = 0
         own = range(first, starts[rank + 1])
         for op in own:
             if kinds[op] > Op.RECV:
-                yield f"l{op - first + 1}: calc {round(amounts[op] * unit_ns[Op(kinds[op])])}\n"
+                yield f"l{op - first + 1}: calc {round(time_ns[kinds[op]](amounts[op]))}\n"
             else:
                 verb, way = ("send", "to") if kinds[op] == Op.SEND else ("recv", "from")
                 tag = ANY if tags[op] == ANY else tags[op] & LARGEST_TAG

@@ -1,24 +1,22 @@
 """Buffers for workloads, and how much memory there is for them."""
 
-import contextlib
 import ctypes
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
 
-# A container's limit and what it uses, in the second and the first version of control groups.
-_GROUP_FILES = (
-    ("memory.max", "memory.current"),
-    ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes"),
-)
+from hoplab import headroom
+
+CACHE_LINE_BYTES = 64
 
 cap_bytes: int | None = None  # What the server allows this engine. Its agent sets it for each call.
 
 
 def private_bytes(size_bytes: int) -> np.ndarray:
-    return np.empty(size_bytes, np.uint8)
+    """On a cache line. Otherwise where malloc puts them would decide how quickly a library copies them."""
+    room = np.empty(size_bytes + CACHE_LINE_BYTES, np.uint8)
+    return room[-room.ctypes.data % CACHE_LINE_BYTES :][:size_bytes]
 
 
 def shared_bytes(node: Any, size_bytes: int) -> np.ndarray:
@@ -30,19 +28,5 @@ def shared_bytes(node: Any, size_bytes: int) -> np.ndarray:
 
 
 def available_bytes() -> int:
-    available = psutil.virtual_memory().available
-    if cap_bytes:
-        available = min(available, cap_bytes - psutil.Process().memory_info().rss)
-    for names in _GROUP_FILES:
-        with contextlib.suppress(OSError, ValueError):  # No such group, or its limit is "max".
-            limit, used = (int(Path("/sys/fs/cgroup", name).read_text()) for name in names)
-            available = min(
-                available, limit - used + _reclaimable_bytes(Path("/sys/fs/cgroup", names[0]).parent)
-            )
-    return available
-
-
-def _reclaimable_bytes(group: Path) -> int:
-    """A group's use includes cached files, which give way."""
-    counts = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
-    return int(counts.get("inactive_file", 0)) + int(counts.get("active_file", 0))
+    available = headroom.available_bytes()
+    return min(available, cap_bytes - psutil.Process().memory_info().rss) if cap_bytes else available

@@ -11,8 +11,8 @@ import psutil
 from hoplab.apis.pcor import ports, turns
 from hoplab.apis.pcor.ports import FOR_EVER
 from hoplab.apis.pcor.records import Port
-from hoplab.apis.status import ANY_SOURCE, ANY_TAG
 from hoplab.apis.tasks import Overlap, compute
+from hoplab.apis.values import ANY_SOURCE, ANY_TAG
 from hoplab.errors import CommError
 from hoplab.kernels.cases import MOOD_RATIO
 from hoplab.kernels.crossing import crossing_ns

@@ -10,10 +10,11 @@ import numpy as np
 from hoplab.apis import registry
 from hoplab.apis.executor import execute
 from hoplab.errors import KernelError, UnsupportedError, UsageError
-from hoplab.kernels import memory, user_run
+from hoplab.kernels import memory
 from hoplab.kernels.cases import Case, operation
 from hoplab.kernels.measure import workload_for
-from hoplab.kernels.user_pickle import Shipment
+from hoplab.kernels.user.run import run
+from hoplab.kernels.user.shipping import Shipment
 from hoplab.native import cache
 from hoplab.native.upcalls import checked
 from hoplab.schedule import collectives
@@ -39,11 +40,11 @@ def kernel(node: Any, shipment: Shipment, transport: str | None) -> np.ndarray:
 
     @contextmanager
     def recorded() -> Iterator[None]:
-        with _recording(node, shipment.api or "comm") as found:
+        with _recording(node, shipment.api) as found:
             yield
         traces.extend(found)
 
-    user_run.run(node, shipment, transport, around=recorded)
+    run(node, shipment, transport, around=recorded)
     return traces[0]
 
 
@@ -61,10 +62,7 @@ def workload(node: Any, case: Case, lengths: tuple[int, ...]) -> tuple[list[np.n
     if operation(case.operation).collective:
         loop = _bare_collective(node, case)
     traces = []
-    for calls in (
-        1,
-        *lengths,
-    ):  # The first is a warm-up, in which the plans and pages of a recording are made.
+    for calls in (1, *lengths):  # The first is a warm-up, which makes the plans and pages of a recording.
         with _recording(node, case.api) as found:
             loop(0, calls)
         traces += found

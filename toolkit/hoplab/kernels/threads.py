@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from hoplab.kernels.user_failure import Failure
-from hoplab.kernels.user_lowering import take_trail
-from hoplab.kernels.user_pickle import Compiled, Shipment, dump_between_ranks, load
+from hoplab.kernels.user.failure import Failure
+from hoplab.kernels.user.lowering import take_trail
+from hoplab.kernels.user.shipping import Compiled, Shipment, dump_between_ranks, load
 from hoplab.transports.places import Card
 
 
@@ -39,7 +39,7 @@ class Host:
 
     def enlist(self, count: int) -> list[Card]:
         node = self._node
-        return node.enlist(count, "hoplab.kernels.user_run:serve", self._shipment, node.station.transport)
+        return node.enlist(count, "hoplab.kernels.user.run:serve", self._shipment, node.station.transport)
 
     def connect(self, cards: list[Card]) -> None:
         self._node.grow(cards)

@@ -69,6 +69,10 @@ class Batch:
     wall_ns: float
     lost_ns: float
 
+    @property
+    def interrupted(self) -> bool:
+        return self.lost_ns > max(LOST_FLOOR_NS, LOST_SHARE * self.wall_ns)
+
 
 class Timer:
     """All ranks make one, and call it alike."""
@@ -84,9 +88,10 @@ class Timer:
         for trial in range(SIZING_TRIALS):
             batch = self._run(contender, 0, calls)
             call_ns = min(call_ns, batch.wall_ns / calls)
-            # The first trial finds the caches cold.
-            telling = trial > 0 and calls * call_ns > self._batch_ns / 4 and not self._was_loaded(batch)
-            if telling or call_ns > LONG_CALL_NS:
+            # The first trial finds the caches cold. One that lost its core, even to another rank, could leave
+            # a quick loop with a few cold calls a batch.
+            telling = trial > 0 and calls * call_ns > self._batch_ns / 4 and not batch.interrupted
+            if telling or (trial > 1 and call_ns > self._batch_ns) or call_ns > LONG_CALL_NS:
                 break
             calls = max(1, min(16 * calls, round(self._batch_ns / 2 / call_ns)))
         contender.samples.calls = calls = max(1, round(self._batch_ns / call_ns))
@@ -97,7 +102,9 @@ class Timer:
         for attempt in range(1, ATTEMPTS + 1):
             before_ns = self._crossing_ns
             batch = self._run(contender, contender.warm, samples.calls)
-            disturbed = self._was_loaded(batch) or _mood_changed(before_ns, self._crossing_ns)
+            # Ranks that share cores keep each other waiting by design.
+            loaded = batch.interrupted and not self._node.oversubscribed
+            disturbed = loaded or _mood_changed(before_ns, self._crossing_ns)
             if not disturbed or attempt == ATTEMPTS or contender.repeats >= most_repeats:
                 break
             contender.repeats += 1
@@ -105,11 +112,6 @@ class Timer:
         samples.time_us.append(max(batch.timed_ns / samples.calls / contender.timed_per_call, 1.0) / 1000)
         samples.crossing_ns.append(math.sqrt(before_ns * self._crossing_ns))
         samples.disturbed.append(disturbed)
-
-    def _was_loaded(self, batch: Batch) -> bool:
-        # Ranks that share cores keep each other waiting by design.
-        limit_ns = max(LOST_FLOOR_NS, LOST_SHARE * batch.wall_ns)
-        return not self._node.oversubscribed and batch.lost_ns > limit_ns
 
     def _run(self, contender: Contender, warm: int, calls: int) -> Batch:
         lost_ns = contender.lost_ns or self._watch.waited_ns

@@ -6,6 +6,7 @@ inside a folder named by the versions and the CPU. Nothing in a folder ever need
 
 import ast
 import contextlib
+import gc
 import hashlib
 import importlib
 import os
@@ -28,6 +29,17 @@ from hoplab.errors import KernelError
 SOURCE_ROOT = Path(__file__).parents[2]
 COMPILE_SECONDS = 900  # Far beyond any real compile: only a frozen process holds a lock this long.
 KEEP_SECONDS = 60 * 24 * 3600  # Longer than a break between terms' labs; older folders are other versions'.
+# numba imports SciPy just to see if it is there. A child that is about to end need not tidy up.
+_BUILD = """
+import gc, os, sys
+gc.disable()
+sys.path.append({root!r})
+sys.modules["scipy"] = None
+import numba.np.arraymath
+del sys.modules["scipy"]
+import {module}
+os._exit(0)
+"""
 
 
 @cache
@@ -107,6 +119,18 @@ def lock(path: Path) -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Importing and compiling make many objects that stay, which Python would search again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 def is_built(module: str) -> bool:
     source = source_of(module)
     return source is None or find(folder(source) / "built").exists()
@@ -121,7 +145,7 @@ def build(module: str) -> None:
     with lock(marker):
         if marker.exists():
             return
-        script = f"import sys; sys.path.append({str(SOURCE_ROOT)!r}); import {module}"
+        script = _BUILD.format(root=str(SOURCE_ROOT), module=module)
         child = subprocess.run(
             [sys.executable, "-P", "-c", script], capture_output=True, text=True, timeout=COMPILE_SECONDS
         )
@@ -134,9 +158,11 @@ def build(module: str) -> None:
 
 def load(module: str) -> ModuleType:
     """Import a module of routines, without compiling in this process."""
-    if module not in sys.modules:
-        build(module)
-    return importlib.import_module(module)
+    if module in sys.modules:
+        return importlib.import_module(module)
+    build(module)
+    with collector_paused():
+        return importlib.import_module(module)
 
 
 def _prune() -> None:

@@ -9,23 +9,26 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import numba
+from numba import types
 from numba.core import serialize, sigutils
 from numba.core.caching import NullCache
 from numba.core.ccallback import CFunc
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.errors import TypingError
 from numba.core.registry import CPUDispatcher
 
 from hoplab.native import cache
+from hoplab.native.pipeline import Compiler
 from hoplab.native.words import Symbol, signature_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Without reference counts or Python's checks on division, a function can neither allocate nor raise.
-BARE: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
+BARE: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "pipeline_class": Compiler}
 # A call between numba's functions passes results and errors through memory: 3 ns each, on a path of 30.
 INLINED = {**BARE, "forceinline": True}
+_NO_C_ENTRY = {"nopython": True, "no_cfunc_wrapper": True}
 
 
 class Store(NullCache):
@@ -58,7 +61,7 @@ class Store(NullCache):
     def save_overload(self, signature: Any, result: CompileResult) -> None:
         if result.lifted or result.library.has_dynamic_globals:
             return  # It holds addresses of this process.
-        if isinstance(result.signature.return_type, numba.types.Generator):
+        if isinstance(result.signature.return_type, types.Generator):
             return  # numba lets other code call a generator only in the process that compiled it.
         path, payload = self.path(signature), serialize.dumps(result._reduce())
         partial = path.with_name(f"{path.name}.{os.getpid()}")
@@ -77,16 +80,31 @@ class CachedDispatcher(CPUDispatcher):
             return super().compile(sig)
 
 
-def _store(function: Callable[..., Any], folder: Path | None = None) -> Store:
-    return Store(folder or cache.folder(Path(function.__code__.co_filename)), function.__qualname__)
+class Helper(CPUDispatcher):
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        """numba would compile it anew for each constant that it is given, which inlining folds anyway."""
+        constants = types.IntegerLiteral | types.BooleanLiteral
+        general = tuple(kind.literal_type if isinstance(kind, constants) else kind for kind in args)
+        with contextlib.suppress(TypingError):  # It needs a constant, as an index into a tuple may.
+            return super().get_call_template(general, kws)
+        return super().get_call_template(args, kws)
 
 
-def jit(function: F, folder: Path | None = None, pipeline_class: Any = None, **options: Any) -> F:
+def _split(options: dict[str, Any]) -> tuple[dict[str, Any], type]:
+    """`numba.jit`'s options, as the classes behind it take them."""
+    options = dict(options)
+    return options, options.pop("pipeline_class", Compiler)
+
+
+def _store(function: Callable[..., Any]) -> Store:
+    return Store(cache.folder(Path(function.__code__.co_filename)), function.__qualname__)
+
+
+def jit(function: F, **options: Any) -> F:
     """Callable from Python without the GIL. Compiled on the first call, once for all processes."""
-    options = {"nopython": True, "nogil": True, "_nrt": True, "no_cfunc_wrapper": True, **options}
-    pipeline = {"pipeline_class": pipeline_class} if pipeline_class else {}
-    dispatcher = CachedDispatcher(function, targetoptions=options, **pipeline)
-    dispatcher._cache = _store(function, folder)
+    options, pipeline = _split({"nogil": True, "_nrt": True, **_NO_C_ENTRY, **options})
+    dispatcher = CachedDispatcher(function, targetoptions=options, pipeline_class=pipeline)
+    dispatcher._cache = _store(function)
     return cast(F, dispatcher)
 
 
@@ -95,9 +113,10 @@ def bare_jit(function: F) -> F:
     return jit(function, **BARE)
 
 
-def inner(function: F) -> F:
+def inner(function: F, **options: Any) -> F:
     """A helper of compiled code, copied into each caller. It cannot allocate or return arrays."""
-    return cast(F, numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **INLINED))
+    options, pipeline = _split({"no_cpython_wrapper": True, **_NO_C_ENTRY, **INLINED, **options})
+    return cast(F, Helper(function, targetoptions=options, pipeline_class=pipeline))
 
 
 class Routine(Symbol):
@@ -105,7 +124,7 @@ class Routine(Symbol):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         signature = signature_of(function)
-        self._compiled = CFunc(function, (signature.args, signature.return_type), {}, dict(INLINED))
+        self._compiled = CFunc(function, (signature.args, signature.return_type), {}, *_split(INLINED))
         self._compiled._cache = store = _store(function)
         with global_compiler_lock, store.turn(signature):
             self._compiled.compile()

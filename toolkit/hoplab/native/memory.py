@@ -10,10 +10,10 @@ from numba.extending import intrinsic
 from numba.np.arrayobj import make_array, populate_array
 from numba.np.numpy_support import as_dtype
 
-from hoplab.native.jit import inner
 from hoplab.native.structs import WORD
 from hoplab.native.words import instruction
 
+LINE = 64  # The bytes of a cache line.
 _BYTE = ir.IntType(8)
 _ARM_YIELD = ("llvm.aarch64.hint", [ir.IntType(32)(1)])
 _PAUSE = {"x86_64": ("llvm.x86.sse2.pause", []), "aarch64": _ARM_YIELD, "arm64": _ARM_YIELD}
@@ -61,6 +61,12 @@ def compare_and_swap(builder: ir.IRBuilder, address: ir.Value, old: ir.Value, ne
 
 
 @instruction
+def lowest_bit(builder: ir.IRBuilder, word: ir.Value) -> ir.Value:
+    """The number of the lowest bit that is set. One must be."""
+    return builder.cttz(word, cgutils.true_bit)
+
+
+@instruction
 def fence(builder: ir.IRBuilder) -> None:
     """Order earlier stores before later loads, which acquire and release do not."""
     builder.fence("seq_cst")
@@ -75,33 +81,8 @@ def pause(builder: ir.IRBuilder) -> None:
 
 
 @instruction
-def prefetch(builder: ir.IRBuilder, address: ir.Value, for_writing: ir.Value) -> None:
-    """Start to fetch a cache line. `for_writing` must be a constant."""
-    line, int32 = _cell(builder, address, _BYTE), ir.IntType(32)
-    kind = ir.FunctionType(ir.VoidType(), [line.type, int32, int32, int32])
-    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    with builder.if_else(cgutils.is_not_null(builder, for_writing)) as (writing, reading):
-        for branch, flag in ((writing, 1), (reading, 0)):
-            with branch:
-                builder.call(function, [line, int32(flag), int32(3), int32(1)])
-
-
-@instruction
 def copy(builder: ir.IRBuilder, target: ir.Value, source: ir.Value, nbytes: ir.Value) -> None:
     cgutils.raw_memmove(builder, _cell(builder, target, _BYTE), _cell(builder, source, _BYTE), nbytes, 1)
-
-
-@inner
-def copy_apart(target: int, source: int, nbytes: int) -> None:
-    """`copy` between places that do not overlap, which spares a few words the call."""
-    if 8 <= nbytes <= 16:
-        copy(target, source, 8)
-        copy(target + nbytes - 8, source + nbytes - 8, 8)
-    elif 16 < nbytes <= 32:
-        copy(target, source, 16)
-        copy(target + nbytes - 16, source + nbytes - 16, 16)
-    elif nbytes:
-        copy(target, source, nbytes)
 
 
 @instruction

@@ -3,14 +3,13 @@
 import operator
 from typing import Any, ClassVar, Self
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core.typing.templates import AbstractTemplate, Signature, infer_global
 from numba.extending import lower_builtin
 
-from hoplab.native.jit import INLINED, F
+from hoplab.native.jit import F, inner
 from hoplab.native.structs import WORD, Struct
 
 
@@ -74,5 +73,4 @@ _teach(Words, types.int64, WORD)
 
 def vectorised(function: F) -> F:
     """An `inner` helper whose sums may be reordered and fused, so that its loops use vector instructions."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "fastmath": {"reassoc", "contract"}}
-    return numba.njit(function, **options, **INLINED)
+    return inner(function, fastmath={"reassoc", "contract"})

@@ -3,11 +3,10 @@
 from llvmlite import ir
 
 from hoplab.native.jit import inner, routine
-from hoplab.native.memory import copy, fence
+from hoplab.native.memory import LINE, copy, fence
 from hoplab.native.structs import WORD
 from hoplab.native.words import call, instruction
 
-LINE = 64
 STAGE_BYTES = 2048  # Combined in the first-level cache, and streamed out from there.
 
 

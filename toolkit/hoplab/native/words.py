@@ -40,11 +40,11 @@ def teach(
     """Make a call of `name` in compiled code emit `emit(builder, *words)`. `takes` checks its arguments."""
 
     def fits(given: types.Type, wanted: types.Type) -> bool:
-        return (
-            isinstance(given, type(wanted))
-            if isinstance(wanted, StructType)
-            else not isinstance(given, StructType)
-        )
+        if isinstance(wanted, StructType):
+            return isinstance(given, type(wanted))
+        if isinstance(given, types.UnicodeType):  # Or its address would pass for a rank or a size.
+            return isinstance(wanted, types.UnicodeType)
+        return not isinstance(given, StructType)
 
     class Typing(AbstractTemplate):
         key = name
@@ -106,7 +106,9 @@ class Symbol:
         self._result_bits = 8 * ctypes.sizeof(c_result)
         self._function = ctypes.CFUNCTYPE(c_result, *[ctypes.c_int64] * len(signature.args))(address)
         binding.add_symbol(self._symbol, address)
-        teach(self, self.emit, signature.return_type, signature.args)
+        hints, names = get_type_hints(prototype), inspect.signature(prototype).parameters
+        takes = (types.unicode_type if hints[name] == Text else numba_type(hints[name]) for name in names)
+        teach(self, self.emit, signature.return_type, tuple(takes))
 
     def emit(self, builder: ir.IRBuilder, *words: ir.Value) -> ir.Value:
         kind = ir.FunctionType(ir.IntType(self._result_bits), [WORD] * len(words))

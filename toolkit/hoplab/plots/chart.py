@@ -17,17 +17,10 @@ from hoplab.units import format_size, format_time
 Row = dict[str, Any]
 
 # Rows that differ in one of these are never joined by a line.
-AXES: tuple[str, ...] = (
-    "operation",
-    "api",
-    "algorithm",
-    "topology",
-    "network",
-    "ranks",
-    "size_bytes",
-    "origin",
+AXES = (
+    *("operation", "api", "algorithm", "topology", "network", "ranks", "size_bytes"),
+    *("origin", "source", "run"),
 )
-AXES += ("source", "run")
 # These often just follow from the others, so they name a series only where nothing else tells two rows apart.
 DETAILS = (
     *("transport", "buffers", "dtype", "reduction", "root", "placement"),

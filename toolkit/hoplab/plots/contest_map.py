@@ -6,10 +6,10 @@ from math import ceil
 from textwrap import wrap
 from typing import Any
 
-from bokeh.events import Tap
 from bokeh.models import ColumnDataSource, FixedTicker, HoverTool
 from bokeh.models.annotations.legends import LegendItem
 
+from hoplab.plots import taps
 from hoplab.plots.chart import NOTE_CHARACTERS, OVERLAY, OVERSUBSCRIBED, Row, describe
 from hoplab.plots.contest import Contest, Heat
 from hoplab.plots.drawing import TOOLTIP, no_tex
@@ -71,12 +71,12 @@ class ContestMap:
         return Likeness(self.root, f"{self.title}\n{self.finding}", key, self.notes)
 
     def on_tap(self, show: Callable[[Row], None]) -> None:
-        def tapped(event: Any) -> None:
-            if cell := self.cells.get((round(event.x), round(event.y))):
+        def tapped(x: float, y: float) -> None:
+            if cell := self.cells.get((round(x), round(y))):
                 name, heat = cell
                 show(heat.rows[name])
 
-        self.root.on_event(Tap, tapped)
+        taps.on_tap(self.root, tapped)
 
     def _winners(self, contest: Contest) -> Iterator[tuple[Cell, tuple[str, Heat]]]:
         """A tie goes to whoever leads around it and most often, so that regions stay whole."""

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from math import log
 from typing import Any
 
-from bokeh.events import Tap
 from bokeh.models import ColumnDataSource, CustomJSTicker, DataRange1d, FactorRange, HoverTool
 from bokeh.models.annotations.legends import Legend, LegendItem
 from bokeh.plotting import figure
 
+from hoplab.plots import taps
 from hoplab.plots.chart import Chart, Point, Row, Series
 from hoplab.plots.quantities import Quantity
 from hoplab.plots.theme import FONT, RULE_COLOUR, add_titles, label_axis, themed_figure, themed_legend
@@ -81,12 +81,12 @@ class Drawing:
                 "x", "y", source=self._ring, size=19, fill_color=None, line_color=RULE_COLOUR, line_width=2
             )
 
-        def tapped(event: Any) -> None:
-            if point := self._nearest(event.x, event.y):
+        def tapped(x: float, y: float) -> None:
+            if point := self._nearest(x, y):
                 self._ring.data = {"x": [point.x], "y": [point.y]}
                 show(point.row)
 
-        self.root.on_event(Tap, tapped)
+        taps.on_tap(self.root, tapped)
 
     def clear_ring(self) -> None:
         self._ring.data = {"x": [], "y": []}

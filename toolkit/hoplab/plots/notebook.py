@@ -18,6 +18,7 @@ from hoplab.plots.likeness import Likeness
 Picture = Chart | Likeness
 
 SETTLE_SECONDS = 1.0  # Longer than the pause between two moves of a slider: a picture takes a core a while.
+BLANK_STILL = {"text/plain": "", "text/html": '<span class="hl-still"></span>'}
 
 
 class Still:
@@ -27,8 +28,7 @@ class Still:
         self._pictures, self._handle = pictures, DisplayHandle()
         self._timer: threading.Timer | None = None
         self._renewals = 0
-        view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
-        display({"application/vnd.jupyter.widget-view+json": view, "text/plain": ""}, raw=True)
+        display_widget(widget)
         self._handle.display(_bundle(pictures()), raw=True)
 
     def renew(self) -> None:
@@ -51,6 +51,12 @@ class Still:
             self._timer.cancel()
 
 
+def display_widget(widget: Widget, text: str = "") -> None:
+    """With `text` for where widgets do not show, in place of a repr that lists all its children."""
+    view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
+    display({"application/vnd.jupyter.widget-view+json": view, "text/plain": text}, raw=True)
+
+
 def display_offline(root: Model, picture: Picture) -> None:
     """Show a copy: a model belongs to one document, and the user may yet lay this one out or save it."""
     copy = Deserializer().deserialize(Serializer(deferred=False).serialize(root))
@@ -60,7 +66,7 @@ def display_offline(root: Model, picture: Picture) -> None:
 def _bundle(pictures: Sequence[Picture]) -> dict[str, Any]:
     drawn = [one for one in pictures if not isinstance(one, Chart) or one.series]
     if not drawn:
-        return {"text/plain": "", "text/html": '<span class="hl-still"></span>'}
+        return BLANK_STILL
     from hoplab.plots.picture import png  # matplotlib takes half a second to import: not before it is needed.
 
     image, title = b64encode(png(*drawn)).decode(), drawn[0].title

@@ -1,14 +1,17 @@
-"""How much memory this process can still have."""
+"""A simulation's memory: refused if it cannot fit, and otherwise no more than is used."""
 
-from pathlib import Path
+import ctypes
+import mmap
+from contextlib import suppress
 
-import psutil
+import numpy as np
 
 from hoplab.errors import UnsupportedError
+from hoplab.headroom import available_bytes
 from hoplab.units import format_size
 
 ALWAYS_FITS_BYTES = 64 << 20  # Asking the system would take as long as a small simulation.
-CGROUP = Path("/sys/fs/cgroup")
+MAPPED_FROM_BYTES = 4 << 20  # As NumPy, which asks for huge pages from here on.
 
 
 def require(needed_bytes: int, what: str) -> None:
@@ -19,12 +22,17 @@ def require(needed_bytes: int, what: str) -> None:
         )
 
 
-def available_bytes() -> int:
-    """The machine's free memory, or less in a container, which psutil does not see."""
-    free = int(psutil.virtual_memory().available)
-    try:
-        limit = int((CGROUP / "memory.max").read_text())
-        usage = dict(line.split() for line in (CGROUP / "memory.stat").read_text().splitlines())
-        return min(free, max(0, limit - int(usage["anon"]) - int(usage["shmem"])))
-    except (OSError, ValueError, KeyError):  # No such controller, or no limit.
-        return free
+def zeros(size_bytes: int) -> np.ndarray:
+    """Bytes whose pages come as they are touched. NumPy's may be the heap's old ones, wiped all at once."""
+    if size_bytes < MAPPED_FROM_BYTES:
+        return np.zeros(size_bytes, np.uint8)
+    pages = mmap.mmap(-1, size_bytes, mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):  # Not every system has them.
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.uint8)
+
+
+def trim_heap() -> None:
+    """glibc keeps freed arrays of up to 32 MB, and building a large program leaves many."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

@@ -45,6 +45,10 @@ class Regime:
     send_byte_ns: float = 0.0  # Of the sender's, while they leave.
     free_bytes: int = 0  # Paid for by the fixed costs: LogGP's first byte.
     buffered: bool = False  # A send is complete when it starts, not when it frees its port.
+    # If its receiver is sending as it arrives, it holds that CPU and port for so many times `alone_ns` more.
+    duplex_penalty: float = 0.0
+    reduce_byte_ns: float = 0.0  # These two add to the network's, for blocks of these sizes.
+    copy_byte_ns: float = 0.0
 
     def alone_ns(self, size_bytes: float) -> float:
         fixed_ns = 2 * self.overhead_ns + self.startup_ns + self.latency_ns
@@ -59,6 +63,7 @@ class Network:
     hop_ns: float = 0.0
     rendezvous_bytes: int | None = None  # From this size on, a send waits for its receive.
     copy_byte_ns: float = 0.0  # Of a copy within a rank.
+    call_ns: float = 0.0  # Of each rank's CPU, before a collective's first step.
     summary: str = ""
     source: str = ""
     estimates: tuple[str, ...] = ()  # The figures that no source gives.
@@ -72,6 +77,16 @@ class Network:
 
     def regime(self, size_bytes: float) -> Regime:
         return next(regime for regime in reversed(self.regimes) if regime.from_bytes <= size_bytes)
+
+    def reducing_ns(self, size_bytes: float) -> float:
+        return size_bytes * (self.reduce_byte_ns + self.regime(size_bytes).reduce_byte_ns)
+
+    def copying_ns(self, size_bytes: float) -> float:
+        return size_bytes * (self.copy_byte_ns + self.regime(size_bytes).copy_byte_ns)
+
+    @property
+    def charges_copies(self) -> bool:
+        return bool(self.copy_byte_ns) or any(regime.copy_byte_ns for regime in self.regimes)
 
     @property
     def fingerprint(self) -> str:
@@ -89,7 +104,7 @@ class Network:
     def _figures(self) -> list[float]:
         of_regimes = [figure for regime in self.regimes for figure in astuple(regime)]
         eager_bytes = 2**62 if self.rendezvous_bytes is None else self.rendezvous_bytes
-        others = (self.reduce_byte_ns, self.hop_ns, eager_bytes, self.copy_byte_ns)
+        others = (self.reduce_byte_ns, self.hop_ns, eager_bytes, self.copy_byte_ns, self.call_ns)
         return [float(figure) for figure in (*others, *of_regimes)]
 
     def __str__(self) -> str:

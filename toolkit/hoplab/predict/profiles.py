@@ -14,6 +14,7 @@ from hoplab.formats.text import LARGEST_TOML_BYTES, FilePath, read_text, read_to
 FORMAT = 1
 
 # The keys of a file, each with the attribute that it fills and the factor that leads there.
+LOCAL_KEYS = {"reduce_ns_per_byte": ("reduce_byte_ns", 1.0), "copy_ns_per_byte": ("copy_byte_ns", 1.0)}
 REGIME_KEYS = {
     "from_bytes": ("from_bytes", 1),
     "alpha_us": ("startup_ns", 1e3),
@@ -25,10 +26,12 @@ REGIME_KEYS = {
     "receive_ns_per_byte": ("receive_byte_ns", 1.0),
     "free_bytes": ("free_bytes", 1),
     "buffered": ("buffered", 1),
+    "duplex_penalty": ("duplex_penalty", 1.0),
+    **LOCAL_KEYS,
 }
 NETWORK_KEYS = {
-    "reduce_ns_per_byte": ("reduce_byte_ns", 1.0),
-    "copy_ns_per_byte": ("copy_byte_ns", 1.0),
+    **LOCAL_KEYS,
+    "call_ns": ("call_ns", 1.0),
     "hop_ns": ("hop_ns", 1.0),
     "rendezvous_bytes": ("rendezvous_bytes", 1),
 }

@@ -1,9 +1,12 @@
 """Programs that were recorded on engines."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from hoplab.predict.networks import Network
 from hoplab.schedule.program import Program
+
+_CPU_COSTS = ("overhead_ns", "send_byte_ns", "receive_byte_ns", "duplex_penalty")
 
 
 @dataclass(frozen=True, eq=False)
@@ -12,7 +15,5 @@ class Recording(Program):
 
 
 def wire_of(network: Network) -> Network:
-    regimes = (
-        replace(each, overhead_ns=0.0, send_byte_ns=0.0, receive_byte_ns=0.0) for each in network.regimes
-    )
-    return replace(network, regimes=tuple(regimes))
+    free: dict[str, Any] = dict.fromkeys(_CPU_COSTS, 0.0)
+    return replace(network, regimes=tuple(replace(regime, **free) for regime in network.regimes))

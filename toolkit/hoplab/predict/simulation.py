@@ -15,6 +15,7 @@ from hoplab.predict.networks import DEFAULT_NETWORK, Network
 from hoplab.predict.replay import Recording, wire_of
 from hoplab.predict.setting import Setting
 from hoplab.schedule.cost import Cost
+from hoplab.schedule.insertions import delayed, with_own_copies
 from hoplab.schedule.program import Op, Program
 from hoplab.units import format_time
 
@@ -46,6 +47,7 @@ class Simulation:
         self, program: Program, setting: Setting, stop: threading.Event | None = None, record: bool = False
     ) -> None:
         checks.check(program, setting)
+        program = _as_called(program, setting.network)
         self.program, self.setting = program, setting
         memory = _run(program, setting, stop, record)
         self.rank_time_us: np.ndarray = memory.gather("rank", "finish_ns", program.ranks) / 1e3
@@ -87,9 +89,7 @@ class Simulation:
     def to_goal(self, path: FilePath) -> None:
         """Write the program for LogGOPSim. Its reductions and copies take what they take on this network."""
         network = self.setting.network
-        write_file(
-            path, "".join(goal.lines(self.program, network.reduce_byte_ns, network.copy_byte_ns)).encode()
-        )
+        write_file(path, "".join(goal.lines(self.program, network.reducing_ns, network.copying_ns)).encode())
 
     def __repr__(self) -> str:
         where = f"{self.program.ranks:,} ranks on {self.setting.topology}, {self.setting.network}"
@@ -111,6 +111,13 @@ def simulate(
     if isinstance(program, Recording):
         network = wire_of(networks.resolve(network))
     return Simulation(program, Setting.read(program.ranks, topology, network, **options), stop)
+
+
+def _as_called(program: Program, network: Network) -> Program:
+    """A collective's program with what its call costs besides, if the network knows of such costs."""
+    if program.kept_bytes is None or not (network.call_ns or network.charges_copies):
+        return program
+    return delayed(with_own_copies(program), np.full(program.ranks, round(network.call_ns)))
 
 
 def _run(program: Program, setting: Setting, stop: threading.Event | None, record: bool) -> "Layout":
@@ -141,7 +148,8 @@ def model_time_us(cost: Cost, network: str | Network = DEFAULT_NETWORK) -> float
     """A cost's rounds, each as one message of the mean size alone on one hop, and then its reductions."""
     network = networks.resolve(network)
     size_bytes = cost.bytes / cost.rounds if cost.rounds else 0
-    round_ns = network.regime(size_bytes).alone_ns(size_bytes) + network.hop_ns
+    regime = network.regime(size_bytes)
+    round_ns = regime.alone_ns(size_bytes) + network.hop_ns
     if network.rendezvous_bytes is not None and size_bytes >= network.rendezvous_bytes:
         round_ns += 2 * (network.regimes[0].alone_ns(0) + network.hop_ns)
-    return (cost.rounds * round_ns + cost.reduced * network.reduce_byte_ns) / 1e3
+    return (cost.rounds * round_ns + cost.reduced * (network.reduce_byte_ns + regime.reduce_byte_ns)) / 1e3

@@ -1,12 +1,10 @@
 """Skew: some ranks come late to a collective, alike in a measurement and in a simulation."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from hoplab.errors import UsageError
-from hoplab.schedule import ragged
-from hoplab.schedule.program import Op, Program
+from hoplab.schedule.insertions import delayed
+from hoplab.schedule.program import Program
 from hoplab.units import format_time, parse_time_ns
 
 LATE_ONE_IN = 4  # A minority, so that the others can get work done while they wait.
@@ -32,26 +30,4 @@ def delays_ns(ranks: int, skew: str | None, seed: int | None) -> np.ndarray:
 
 
 def skewed(program: Program, skew: str | None, seed: int | None) -> Program:
-    """A schedule's program, with a computation that all else waits for at the start of each late rank."""
-    delays = delays_ns(program.ranks, skew, seed)
-    if not delays.any():
-        return program
-    late = delays > 0
-    at, rank = program.rank_start[:-1][late], np.repeat(np.arange(program.ranks), np.diff(program.rank_start))
-    rank_start = program.rank_start + ragged.starts(late)
-    need_count = np.diff(program.need_start)
-    first = np.flatnonzero(late[rank] & (need_count == 0))
-    need_count[first] = 1
-    moved = np.arange(len(program)) + np.cumsum(late)[rank]
-    return replace(
-        program,
-        rank_start=rank_start,
-        kind=np.insert(program.kind, at, Op.COMPUTE),
-        peer=np.insert(program.peer, at, -1),
-        tag=np.insert(program.tag, at, 0),
-        amount=np.insert(program.amount, at, delays[late]),
-        step=np.insert(program.step, at, 0),
-        need_start=ragged.starts(np.insert(need_count, at, 0)),
-        needs=np.insert(moved[program.needs], program.need_start[first], rank_start[rank[first]]),
-        path_start=np.insert(program.path_start, at, program.path_start[at]),
-    )
+    return delayed(program, delays_ns(program.ranks, skew, seed))

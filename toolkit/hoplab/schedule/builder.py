@@ -6,10 +6,10 @@ from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
-import psutil
 from numpy.typing import ArrayLike
 
 from hoplab.errors import ScheduleError, UnsupportedError, UsageError
+from hoplab.headroom import available_bytes
 from hoplab.schedule import collectives, ragged
 from hoplab.schedule.collectives import Cut
 from hoplab.schedule.schedule import Schedule
@@ -101,7 +101,7 @@ class Builder:
 
     def expect(self, runs: int) -> None:
         """Refuse at once if so many messages, or separate runs of blocks, cannot fit in memory."""
-        if runs > ALWAYS_FITS and runs * BYTES_A_RUN > (free := psutil.virtual_memory().available):
+        if runs > ALWAYS_FITS and runs * BYTES_A_RUN > (free := available_bytes()):
             raise UnsupportedError(
                 f"this {self.collective.name} on {self.size:,} ranks needs at least "
                 f"{format_size(runs * BYTES_A_RUN)} of memory, and {format_size(free)} is free. "

@@ -1,6 +1,6 @@
 """All ranks' sends, receives and computations, in bytes, with their dependencies."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -42,6 +42,8 @@ class Program:
 
     synchronous: bool = False  # No operation starts until all ranks have completed all earlier steps.
     start_only: np.ndarray | None = None  # bool, for each of `needs`: it is enough that it has started.
+    # Of a collective's call, until it is simulated: what each rank copies from its input to its output.
+    kept_bytes: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.kind)
@@ -55,4 +57,5 @@ def lower(schedule: Schedule, size_bytes: int, itemsize: int = 1) -> Program:
     """The program of a schedule at one size, in OSU's convention. A message's tag is its step."""
     from hoplab.schedule import lowering  # Only now, as numba is slow to import.
 
-    return lowering.lower(schedule, schedule.transfer_bytes(size_bytes, itemsize))
+    program = lowering.lower(schedule, schedule.transfer_bytes(size_bytes, itemsize))
+    return replace(program, kept_bytes=schedule.kept_bytes(size_bytes, itemsize))

@@ -6,7 +6,7 @@ import numpy as np
 
 from hoplab.errors import UsageError
 from hoplab.schedule import ragged
-from hoplab.schedule.collectives import Collective, Holds, Layout
+from hoplab.schedule.collectives import Collective, Cut, Holds, Layout
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -93,6 +93,20 @@ class Schedule:
             )
         elements = self.layout(size_bytes // itemsize).elements(self.run_block, self.run_length)
         return np.diff(ragged.starts(elements)[self.run_start]) * itemsize
+
+    def kept_bytes(self, size_bytes: int, itemsize: int = 1) -> np.ndarray:
+        """For each rank, the input that is part of its output and that no transfer writes."""
+        collective = self.collective
+        if collective.name in ("barrier", "bcast"):  # A bcast has one array.
+            return np.broadcast_to(np.int64(0), self.ranks)
+        rank = np.arange(self.ranks)
+        stride = {Cut.VECTOR: 0, Cut.PAIRS: self.ranks + 1}.get(collective.cut, 1)
+        own = rank * stride * self.chunks
+        kept = self.layout(size_bytes // itemsize).elements(own, self.chunks) * itemsize
+        target = np.repeat(self.target, np.diff(self.run_start))
+        ahead = own[target] - self.run_into
+        kept[target[(-self.chunks < ahead) & (ahead < self.run_length)]] = 0
+        return kept * (rank == self.root) if collective.rooted else kept
 
     def take(self, transfers: np.ndarray) -> "Schedule":
         """A schedule of only these transfers, in the order given."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from hoplab.apis.pcor_types import POLLING
+from hoplab.apis.values import POLLING
 from hoplab.errors import UsageError, unknown_name
 from hoplab.kernels.thread_cases import ThreadCase, ThreadSamples
 from hoplab.study import statistics

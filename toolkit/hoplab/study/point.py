@@ -15,6 +15,7 @@ from hoplab.errors import HoplabError, UnsupportedError, UsageError
 from hoplab.predict import networks
 from hoplab.study import machine
 from hoplab.study.fields import AUTO
+from hoplab.topology.placement import Placement
 from hoplab.units import format_size
 
 Row = dict[str, Any]
@@ -44,6 +45,8 @@ class Point:
             facts["lab"] = self.lab
         if self["network"] is not None:
             facts["speeds"] = networks.resolve(self["network"]).fingerprint
+        if isinstance(self["placement"], Placement):
+            facts["nodes"] = sha256(self["placement"].nodes.tobytes()).hexdigest()
         with suppress(UsageError):  # An impossible point still has a row, and so a key.
             if self["algorithm"] == AUTO:
                 facts["source"] = Planner().fingerprint(self["operation"])

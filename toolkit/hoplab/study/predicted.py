@@ -126,10 +126,10 @@ def _proved_schedule(operation: str, algorithm: str, ranks: int, root: int) -> t
 
 
 def _pace_ns(regime: networks.Regime, size_bytes: int) -> float:
-    """A stream goes at the pace of the port or of the receiver's CPU, whichever is slower."""
+    """A stream goes at the pace of the port or of either end's CPU, whichever is slowest."""
     paid_bytes = max(size_bytes - regime.free_bytes, 0)
     port_ns = regime.startup_ns + paid_bytes * regime.byte_ns + regime.gap_ns
-    return max(port_ns, regime.overhead_ns + paid_bytes * regime.receive_byte_ns)
+    return max(port_ns, regime.overhead_ns + paid_bytes * max(regime.send_byte_ns, regime.receive_byte_ns))
 
 
 def pair_program(ranks: int, size_bytes: int, senders: list[int], in_turn: bool = False) -> Program:

@@ -15,6 +15,7 @@ from platformdirs import user_data_path
 
 from hoplab.errors import HoplabError, UsageError
 from hoplab.formats.text import FilePath
+from hoplab.headroom import is_full
 from hoplab.study.columns import SAMPLE_COLUMNS, as_table
 from hoplab.study.merging import listed_files, merge
 from hoplab.study.point import Row
@@ -177,7 +178,10 @@ class Store:
             raise self._explained(error) from None
 
     def _explained(self, error: Exception) -> HoplabError:
-        match getattr(error, "sqlite_errorcode", 0) & 0xFF:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code == sqlite3.SQLITE_CANTOPEN and is_full(self.path.absolute().parent):
+            code = sqlite3.SQLITE_FULL  # Of files: each transaction makes one, for its journal.
+        match code:
             case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR:
                 return StoreError(
                     f"cannot write {self.path}: the disk is full, or has failed. What it holds is intact: "

@@ -7,7 +7,6 @@ from functools import cache, cached_property
 from html import escape
 from itertools import groupby
 from math import ceil
-from os import PathLike
 from pathlib import Path
 
 import pandas as pd
@@ -17,6 +16,8 @@ from hoplab.algorithms.rules import Rule
 from hoplab.errors import UsageError
 from hoplab.formats import openmpi_rules
 from hoplab.formats.openmpi_rules import BLIND_TO_SIZE, Line
+from hoplab.formats.output import write_file
+from hoplab.formats.text import FilePath
 from hoplab.schedule.collectives import COLLECTIVES
 from hoplab.specs import Spec
 from hoplab.study.decision import Choice, decide, settings_of
@@ -51,13 +52,13 @@ class Tuning:
         """Have `auto` follow only its own rules in this process. Saved tables stay as they are."""
         table.use(())
 
-    def save(self, path: str | PathLike[str] | None = None) -> Path:
+    def save(self, path: FilePath | None = None) -> Path:
         """Add the table to the one that later processes find, or write a file for `$HOPLAB_TUNING`."""
         target, earlier = (table.location(), table.saved()) if path is None else (Path(path), ())
         table.write(target, table.merged(self._rules, earlier))
         return target
 
-    def to_openmpi(self, path: str | PathLike[str], ompi_info: str | PathLike[str] | None = None) -> None:
+    def to_openmpi(self, path: FilePath, ompi_info: FilePath | None = None) -> None:
         """Write a rules file that takes the best of the algorithms that Open MPI has too.
 
         Their numbers come from `ompi_info`, or else the one on PATH, or else are those of Open MPI 5.0.
@@ -69,10 +70,7 @@ class Tuning:
         ]
         if not (choices := decide(self._rivals.loc[usable], BLIND_TO_SIZE)):
             raise UsageError('no point has two algorithms that Open MPI has too. Run algorithm="all".')
-        try:
-            Path(path).write_text(openmpi_rules.rules_text(_lines(choices), numbers))
-        except OSError as error:
-            raise UsageError(f"cannot write {path}: {error.strerror}. Give another path.") from None
+        write_file(path, openmpi_rules.rules_text(_lines(choices), numbers).encode())
 
     @cached_property
     def _rules(self) -> list[Rule]:

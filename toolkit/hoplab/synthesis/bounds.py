@@ -7,6 +7,7 @@ import numpy as np
 
 from hoplab.synthesis.cuts import cuts
 from hoplab.synthesis.problem import Problem
+from hoplab.topology.base import named_ranks
 
 SAMPLED_RANKS = 256  # The least connected ranks, whose distances bound a store-and-forward collective.
 NAMED = 8  # Ranks listed for a cut.
@@ -155,11 +156,7 @@ def _cut(problem: Problem, leave: str) -> Bound:
         "alltoall": inside * outside,
     }[problem.operation] * problem.chunks
     best = int((crossing / found.width.clip(min=1)).argmax())
-    members = found.members(best)
-    named = ", ".join(map(str, members[:NAMED])) + f" and {len(members) - NAMED} more" * (
-        len(members) > NAMED
-    )
-    ranks = f"rank{'s' * (len(members) > 1)} {named}"
+    ranks = named_ranks(found.members(best), NAMED)
     blocks, width = int(crossing[best]), int(found.width[best])
     return Bound(
         _ceil(blocks, width),

@@ -86,7 +86,7 @@ def _halvings(problem: Problem, topology: Topology | None) -> Iterator[Construct
         offers.append(("recursive halving round a spanning tree", paths))
     for name, steps in offers:
         if all(_fit_one_step(problem, step) for step in steps):
-            yield Construction(name, problem.chunks * len(steps), partial(_repeated, problem, steps))
+            yield Construction(name, problem.chunks * len(steps), partial(problem.for_each_chunk, steps))
 
 
 def _halve(places: int, holder: int) -> Iterator[list[tuple[int, int]]]:
@@ -100,13 +100,6 @@ def _halve(places: int, holder: int) -> Iterator[list[tuple[int, int]]]:
             sends.append((holder, low + high - holder))
         yield sends
         stretches = halves
-
-
-def _repeated(problem: Problem, steps: list[Paths]) -> Schedule:
-    every = [(chunk, paths) for chunk in range(problem.chunks) for paths in steps]
-    return problem.listed(
-        [(step, chunk, path) for step, (chunk, paths) in enumerate(every) for path in paths]
-    )
 
 
 def _exchanges(problem: Problem, topology: Topology | None) -> Iterator[Construction]:

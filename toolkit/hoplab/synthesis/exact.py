@@ -28,9 +28,7 @@ class Formula:
         self.impossible = False
         self._solver = Gluecard4()
         self._fresh = count(1)
-        self._received: dict[tuple[int, int], list[int]] = defaultdict(
-            list
-        )  # By block and rank, each step's.
+        self._received: dict[tuple[int, int], list[int]] = defaultdict(list)  # By block, rank and step.
         self._ways: dict[int, dict[int, int]] = {}  # For each message, the variable of each channel.
         self._senders: dict[int, dict[int, int]] = {}
         self._claims: dict[tuple[int, int], list[int]] = defaultdict(list)  # By resource and step.

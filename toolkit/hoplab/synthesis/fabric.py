@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from hoplab.errors import UnsupportedError, UsageError
 from hoplab.topology import Topology
+from hoplab.topology.base import named_ranks
 
 FAR = 2**20  # The distance of a node that cannot be reached.
-NAMED = 12  # Ranks listed in an error.
 
 Failure = str | Sequence[int | str]
 
@@ -105,11 +105,8 @@ class Fabric:
         checks = ((outward, self, "cannot be reached from"), (inward, self.mirrored, "cannot reach"))
         for wanted, fabric, fault in checks:
             if wanted and len(lost := np.flatnonzero(fabric.distances([rank])[0, : self.ranks] == FAR)):
-                named = ", ".join(map(str, lost[:NAMED])) + f" and {len(lost) - NAMED} more" * (
-                    len(lost) > NAMED
-                )
                 raise UnsupportedError(
-                    f"{self.name} is disconnected: rank{'s' * (len(lost) > 1)} {named} {fault} rank {rank}. "
+                    f"{self.name} is disconnected: {named_ranks(lost.tolist())} {fault} rank {rank}. "
                     "Add or restore a link."
                 )
 

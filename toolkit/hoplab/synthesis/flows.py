@@ -12,11 +12,7 @@ from hoplab.synthesis.routes import without_loops
 
 def by_flows(problem: Problem) -> Schedule:
     if problem.copies:
-        steps = list(_bcast(problem))
-        every = [(chunk, paths) for chunk in range(problem.chunks) for paths in steps]
-        return problem.listed(
-            [(step, chunk, path) for step, (chunk, paths) in enumerate(every) for path in paths]
-        )
+        return problem.for_each_chunk(list(_bcast(problem)))
     return problem.listed(list(_scatter(problem)))
 
 

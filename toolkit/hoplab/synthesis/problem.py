@@ -109,6 +109,13 @@ class Problem:
         step, block = (np.array([message[field] for message in messages], np.int64) for field in (0, 1))
         return self.schedule(step, block, *flattened([path for _, _, path in messages]))
 
+    def for_each_chunk(self, steps: list[list[list[int]]]) -> Schedule:
+        """The bcast that takes these steps' paths for one chunk after another."""
+        every = [(chunk, paths) for chunk in range(self.chunks) for paths in steps]
+        return self.listed(
+            [(step, chunk, path) for step, (chunk, paths) in enumerate(every) for path in paths]
+        )
+
 
 def flattened(paths: list[list[int]]) -> tuple[np.ndarray, np.ndarray]:
     start = ragged.starts(np.array([len(path) for path in paths], np.int64))

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral, Real
 
-import psutil
-
 from hoplab import topology as topologies
 from hoplab.errors import UnsupportedError, UsageError, unknown_name
+from hoplab.headroom import available_bytes
+from hoplab.predict import SWITCHINGS
 from hoplab.schedule import collectives
 from hoplab.schedule.builder import check_ranks
 from hoplab.synthesis import bounds
@@ -19,7 +19,6 @@ from hoplab.topology import Topology
 from hoplab.topology.graph import Graph
 from hoplab.units import format_size
 
-SWITCHINGS = ("wormhole", "store-and-forward")
 OUTWARD = ("bcast", "scatter", "allgather", "alltoall")
 MIRRORS = {"gather": "scatter", "reduce": "bcast", "reduce_scatter": "allgather", "allreduce": "allgather"}
 OPERATIONS = (*OUTWARD, *MIRRORS)
@@ -32,9 +31,7 @@ BYTES_A_MESSAGE, BYTES_A_HOP = 400, 50  # The same for a message that is routed 
 class Request:
     operation: str
     topology: Topology
-    regular: (
-        bool  # It has a shape and routes by arithmetic, and no link has failed: constructions may use them.
-    )
+    regular: bool  # It routes by arithmetic and no link has failed, so constructions may use its shape.
     forward: Problem  # The collective itself, or the one that mirrors it, on the fabric as it is.
 
     @classmethod
@@ -100,7 +97,7 @@ class Request:
         self._refuse_above(problem.deliveries * each * (1 + (self.operation == "allreduce")))
 
     def _refuse_above(self, needed: int) -> None:
-        if needed > (free := psutil.virtual_memory().available) or self.forward.blocks > MAX_COUNT:
+        if needed > (free := available_bytes()) or self.forward.blocks > MAX_COUNT:
             raise UnsupportedError(
                 f"this {self.operation} on {self.forward.ranks:,} ranks needs about {format_size(needed)} of "
                 f"memory, and {format_size(free)} is free. Use fewer ranks or chunks."

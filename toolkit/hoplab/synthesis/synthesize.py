@@ -19,9 +19,7 @@ from hoplab.synthesis.reversal import chain, reverse
 from hoplab.synthesis.search import Search
 from hoplab.topology import Topology
 
-DEFAULT_BUDGET = (
-    30.0  # Room for the first compile on a slow machine, and for some seconds of search after it.
-)
+DEFAULT_BUDGET = 30.0  # Room for the first compile on a slow machine, and some seconds of search.
 # Kept back from the budget for the final proof, for each delivery.
 COPY_CHECK_SECONDS, ROUTE_CHECK_SECONDS = 4e-7, 3e-6
 VERIFIED_MESSAGES = 100_000  # Above this, copies are proved by `check_copies` alone.

@@ -1,7 +1,7 @@
 """What every topology offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from hashlib import sha256
 from numbers import Integral
@@ -148,6 +148,16 @@ class Topology(ABC):
 
     def __repr__(self) -> str:
         return f"<Topology {self.name}, {self.ranks} ranks>"
+
+
+def named_ranks(ranks: Sequence[int], most: int = 12) -> str:
+    """As many as fit in a readable message.
+
+    >>> named_ranks([4]), named_ranks(range(5), most=2)
+    ('rank 4', 'ranks 0, 1 and 3 more')
+    """
+    more = f" and {len(ranks) - most:,} more" if len(ranks) > most else ""
+    return f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks[:most]))}{more}"
 
 
 def pairs_of(sources: ArrayLike, targets: ArrayLike) -> tuple[NDArray[np.int64], ...]:

@@ -11,12 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from hoplab.errors import UnsupportedError, UsageError
 from hoplab.specs import Spec
-from hoplab.topology.base import Channels, Topology, pairs_of
+from hoplab.topology.base import Channels, Topology, named_ranks, pairs_of
 from hoplab.topology.routing import Part, Rule
 from hoplab.topology.sizing import SLOWEST, counted
 
 LARGEST_CORE = 6000  # The simulator's table then takes 290 MB.
-NAMED_RANKS = 12  # As many as fit in a readable message.
 
 
 class Graph(Topology):
@@ -84,10 +83,9 @@ class Graph(Topology):
 
     def check_connected(self) -> None:
         if apart := self.unreachable():
-            more = f" and {len(apart) - NAMED_RANKS:,} more" if len(apart) > NAMED_RANKS else ""
-            named = f"rank{'s' * (len(apart) > 1)} {', '.join(map(str, apart[:NAMED_RANKS]))}{more}"
             raise UnsupportedError(
-                f"{self} is disconnected: {named} and the rest cannot reach each other. Add links."
+                f"{self} is disconnected: {named_ranks(apart)} and the rest cannot reach each other. "
+                "Add links."
             )
 
     @cached_property

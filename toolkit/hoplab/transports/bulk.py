@@ -11,8 +11,9 @@ A sender that is only waiting takes half of a long single copy on itself.
 """
 
 from hoplab.native import libc
+from hoplab.native.copying import copy_apart
 from hoplab.native.jit import inner, routine
-from hoplab.native.memory import compare_and_swap, copy_apart, pause, stack_words
+from hoplab.native.memory import compare_and_swap, pause, stack_words
 from hoplab.native.structs import Atomic, AtomicOnNewLine, Struct, field_address
 from hoplab.native.upcalls import FAILED, fail
 from hoplab.native.words import call
@@ -24,8 +25,8 @@ PROTOCOL = 1
 TAKEN, SEND_PIECES, PIECE, HELP = range(4)
 
 OFFER_BYTES = Offer.SIZE
-KERNEL_COPY_BYTES = 256 * 1024  # Below this, a pipeline that stays in the cache beats pinning pages.
-SHARED_COPY_BYTES = 128 * 1024  # Below this, the copy is over before the sender can join in.
+KERNEL_COPY_BYTES = 2 << 20  # Below this, a pipeline that stays in the cache beats pinning pages.
+SHARED_COPY_BYTES = 32 * 1024  # Below this, the copy is over before the sender can join in.
 HELPER_PATIENCE_NS = 1_000_000_000  # How long an aborted receiver waits for a half that may still be written.
 
 
@@ -190,8 +191,11 @@ def handle(endpoint: Endpoint, peer: Peer, packet: Packet, payload: int) -> int:
     if kind == TAKEN:
         request.state = DONE
     elif kind == PIECE:
-        site = pace.UNPACK_COMBINING if request.combine else pace.UNPACK
-        _land_paced(request, site, packet.second, payload, packet.nbytes)
+        if request.nbytes <= pace.CACHED_BYTES:  # Each trial of streaming would spoil the cache.
+            land(request, packet.second, payload, packet.nbytes)
+        else:
+            site = pace.UNPACK_COMBINING if request.combine else pace.UNPACK
+            _land_paced(request, site, packet.second, payload, packet.nbytes)
         request.moved += packet.nbytes
         if request.moved == request.nbytes:
             _learn(request, 1)

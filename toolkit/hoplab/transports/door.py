@@ -1,6 +1,7 @@
 """Where a rank's TCP connections are made. Its own thread answers callers, whatever the rank is doing."""
 
 import asyncio
+import errno
 import os
 import socket
 import threading
@@ -17,14 +18,15 @@ from hoplab.transports.places import Address, Card
 
 HANDSHAKE_SECONDS = 30  # The other end's Python may be slow to get its turn on a loaded host.
 MOST_CALLERS = 256  # Unproven ones at a time. The oldest makes room, so strangers cannot use up descriptors.
-ATTEMPTS = 3  # A rank's own call may be the one that made room.
+ATTEMPTS = 3
 WELCOME, CROSSED, REFUSED = "welcome", "crossed", "refused"
 
 
 class Door:
-    """`arrive(rank, outcome)` is called, on the door's thread, with each new connection or why there is none.
+    """`arrive(rank, epoch, outcome)` is called, on the door's thread, with a new connection or why not.
 
-    A pair has one connection. When both call at once, the lower rank's call stands.
+    A pair has one connection, which both ends know by the epoch in which it was asked for. When both call
+    at once, the lower rank's call stands.
     """
 
     def __init__(
@@ -33,14 +35,14 @@ class Door:
         secret: bytes,
         cpus: list[int],
         address_of: Callable[[int], Address],
-        arrive: Callable[[int, socket.socket | str], None],
+        arrive: Callable[[int, int, socket.socket | str], None],
     ) -> None:
         self._rank, self._secret, self._address_of, self._arrive = rank, secret, address_of, arrive
         self.cards: list[Card] = []
         self.lookout = Lookout()
         self._dialect = places.dialect()
-        self._epochs: dict[int, int] = {}  # In which each connection was asked for.
-        self._calling: set[int] = set()
+        self._epochs: dict[int, int] = {}  # Of each connection.
+        self._calling: set[tuple[int, int]] = set()  # Ranks and epochs.
         self._callers: dict[asyncio.Task[Any], None] = {}  # Oldest first.
         self._tasks: set[asyncio.Task[Any]] = set()
         self._loop = asyncio.new_event_loop()
@@ -59,11 +61,16 @@ class Door:
         self._loop.call_soon_threadsafe(self._start, self._answer_all(listener))
         return listener.getsockname()[1]
 
-    def dial(self, rank: int, epoch: int) -> None:
-        self._loop.call_soon_threadsafe(self._start, self._dial(rank, epoch))
+    def dial(self, rank: int, epoch: int, trusted_from: int) -> None:
+        """Unless there is a connection of the epoch `trusted_from`, or of a later one."""
+        self._loop.call_soon_threadsafe(self._start, self._dial(rank, epoch, trusted_from))
 
-    def forget(self, rank: int) -> None:
-        self._loop.call_soon_threadsafe(self._epochs.pop, rank, None)
+    def forget(self, rank: int, epoch: int) -> None:
+        self._loop.call_soon_threadsafe(self._forget, rank, epoch)
+
+    def _forget(self, rank: int, epoch: int) -> None:
+        if self._epochs.get(rank) == epoch:  # Or else the peer has called again meanwhile.
+            del self._epochs[rank]
 
     def _run(self, cpus: list[int]) -> None:
         system.pin(cpus)  # The rank may be pinned just now, and this must not wait for its core.
@@ -75,24 +82,27 @@ class Door:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    async def _dial(self, rank: int, epoch: int) -> None:
-        if rank in self._calling or rank in self._epochs:
+    async def _dial(self, rank: int, epoch: int, trusted_from: int) -> None:
+        if (rank, epoch) in self._calling or self._epochs.get(rank, -1) >= trusted_from:
             return
-        self._calling.add(rank)
+        self._calling.add((rank, epoch))
         try:
             line, answer = await self._pass_on(
                 {"from": self._rank, "to": rank, "epoch": epoch, "dialect": self._dialect}
             )
         finally:
-            self._calling.discard(rank)
+            self._calling.discard((rank, epoch))
         if line:
             self._connected(rank, epoch, line)
-        elif answer["verdict"] == REFUSED and rank not in self._epochs:
-            self._arrive(rank, answer["why"])
+        elif answer["verdict"] == REFUSED and self._epochs.get(rank, -1) < trusted_from:
+            self._arrive(rank, epoch, answer["why"])
 
     def _connected(self, rank: int, epoch: int, line: socket.socket) -> None:
-        self._epochs[rank] = epoch
-        self._arrive(rank, line)
+        if epoch < self._epochs.get(rank, -1):  # A later call has overtaken this one.
+            line.close()
+        else:
+            self._epochs[rank] = epoch
+            self._arrive(rank, epoch, line)
 
     def _path(self, request: Note) -> list[int]:
         ends = request["from"], request["to"]
@@ -107,7 +117,7 @@ class Door:
                 return await self._ask(address, request)
             except OSError as error:
                 why = f"rank {self._rank} called {host} port {port}: {_words(error)}"
-                if not isinstance(error, ConnectionResetError | BrokenPipeError):
+                if not _may_pass(error):
                     break
         return None, {"verdict": REFUSED, "why": why}
 
@@ -183,8 +193,13 @@ class Door:
     def _is_crossed(self, rank: int, epoch: int) -> bool:
         """A call from a later epoch than the connection means that the caller has lost that connection."""
         if self._rank < rank:
-            return rank in self._calling or self._epochs.get(rank, -1) >= epoch
+            return (rank, epoch) in self._calling or self._epochs.get(rank, -1) >= epoch
         return self._epochs.get(rank, -1) > epoch
+
+
+def _may_pass(error: OSError) -> bool:
+    """A rank's own call may be the one that made room, and a host stays unreachable just after a cut."""
+    return isinstance(error, ConnectionResetError | BrokenPipeError) or error.errno == errno.EHOSTUNREACH
 
 
 def _words(error: OSError) -> str:

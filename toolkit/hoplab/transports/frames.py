@@ -12,8 +12,9 @@ import errno
 import select
 
 from hoplab.native import sockets
+from hoplab.native.copying import copy_apart
 from hoplab.native.jit import inner, routine
-from hoplab.native.memory import copy, copy_apart, stack_words
+from hoplab.native.memory import copy, stack_words
 from hoplab.native.sockets import Watch
 from hoplab.native.structs import Atomic, Struct
 from hoplab.native.upcalls import FAILED
@@ -27,9 +28,7 @@ PLAIN, LEADING, HEAD = 0x68A1, 0x68A2, 0x68A3  # A frame's `sequence`. LEADING i
 READABLE, WRITABLE = select.POLLIN, select.POLLOUT
 MALFORMED = errno.EPROTO
 
-EAGER_BYTES = (
-    64 * 1024
-)  # Up to here, copying out of the inbox costs less than the packet that answers an offer.
+EAGER_BYTES = 64 * 1024  # Up to here, a copy out of the inbox costs less than the answer to an offer.
 PIECE_BYTES = 512 * 1024  # And a head. Sending it takes longer than a round trip on a cluster's network.
 GATHER_BYTES = 4096  # Below this, copying a payload behind its header beats handing over two parts.
 READ_BYTES = EAGER_BYTES + HEADER_BYTES
@@ -284,9 +283,7 @@ def _read(link: Link) -> int:
     elif link.start > FRAME_BYTES:
         copy(link.inbox, link.inbox + link.start, link.end - link.start)
         link.start, link.end = 0, link.end - link.start
-    if (
-        link.sink_left
-    ):  # Of the next frame only its header, since its payload may have a place of its own too.
+    if link.sink_left:  # Of the next frame only its header: its payload may have a place of its own too.
         parts = stack_words(link.sink_at, link.sink_left, link.inbox + link.end, past_sink + HEADER_BYTES)
         came = sockets.receive_parts(descriptor, parts, 2)
     else:

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from hoplab.native import mpi as native
+from hoplab.native.copying import copy_apart
 from hoplab.native.jit import inner, pointer_to, routine
-from hoplab.native.memory import copy_apart
 from hoplab.native.mpi import LARGEST_COUNT, Mpi, Transfer, is_over, outcome
 from hoplab.native.structs import Struct, field_address
 from hoplab.native.upcalls import FAILED, fail, upcall

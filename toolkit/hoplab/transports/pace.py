@@ -4,9 +4,9 @@ Writing a line that a distant core has read can take seven times as long as stre
 near cores, streaming is the slower. Nothing tells which holds, and on a virtual machine it changes.
 """
 
+from hoplab.native.copying import copy_apart
 from hoplab.native.jit import inner, routine
 from hoplab.native.libc import now_ns
-from hoplab.native.memory import copy
 from hoplab.native.streaming import stream
 from hoplab.native.structs import Struct
 from hoplab.native.words import call
@@ -15,7 +15,9 @@ from hoplab.transports.endpoint import Peer
 PACED_BYTES = 4096  # Below this, reading the clock would cost too much of the gain.
 CHUNK_BYTES = 64 * 1024  # Timed by itself, so that a trial of the slower way costs little.
 LONGEST_GAP = 127  # Chunks between trials. A prime, so that they do not always fall on one part of a message.
+TIMED_ONE_IN = 8  # Of the chunks between trials. Reading the clock twice costs a tenth of a packet's copy.
 SIZE_CLASSES = 6  # Each four times the last, since what the caches hold depends on the whole message.
+CACHED_BYTES = 2 << 20  # A longer message has left the nearer caches before anybody reads it.
 
 # What is written. A peer has a Pace for each of these in each size class.
 SITES = RING, UNPACK, UNPACK_COMBINING, FETCH, COMBINE, PUSH, LOCAL, PRIVATE = range(8)
@@ -28,6 +30,7 @@ class Pace(Struct):
     usual_cost: int
     other_cost: int
     prefers_other: int
+    winning_percent: int  # The other way is preferred below this share of the usual one's cost.
     gap: int
     since_trial: int
 
@@ -37,7 +40,10 @@ def pace_of(peer: Peer, site: int, nbytes: int) -> Pace:
     size_class = 0
     while size_class < SIZE_CLASSES - 1 and nbytes >= 4 * PACED_BYTES << 2 * size_class:
         size_class += 1
-    return Pace(peer.endpoint.paces).at(peer.rank * PACES_A_PEER + site * SIZE_CLASSES + size_class)
+    pace = Pace(peer.endpoint.paces).at(peer.rank * PACES_A_PEER + site * SIZE_CLASSES + size_class)
+    # Bytes that could have stayed cached cost their reader a trip to memory, which is not timed here.
+    pace.winning_percent = 67 if nbytes < CACHED_BYTES else 95
+    return pace
 
 
 @inner
@@ -58,8 +64,7 @@ def learn(pace: Pace, other: int, nbytes: int, elapsed_ns: int) -> None:
         pace.other_cost = cost
     else:
         pace.usual_cost = cost
-    # Streamed bytes cost their reader a trip to memory, which is not timed here: the other way must win well.
-    prefers_other = 0 < 3 * pace.other_cost < 2 * pace.usual_cost
+    prefers_other = 0 < 100 * pace.other_cost < pace.winning_percent * pace.usual_cost
     if prefers_other != pace.prefers_other:
         pace.prefers_other, pace.gap, pace.since_trial = prefers_other, 0, 0
 
@@ -67,17 +72,19 @@ def learn(pace: Pace, other: int, nbytes: int, elapsed_ns: int) -> None:
 @routine
 def write(pace: Pace, target: int, source: int, nbytes: int, combine: int, operand: int) -> int:
     """As `streaming.stream`. A copy's two sides must not overlap."""
-    done, start_ns = 0, now_ns()
+    done = 0
     while done < nbytes:
         chunk = nbytes - done if nbytes - done < 2 * CHUNK_BYTES else CHUNK_BYTES
         streams = takes_other(pace)
+        timed = pace.since_trial == 0 or (pace.gap + 1 - pace.since_trial) % TIMED_ONE_IN == 0
+        start_ns = now_ns() if timed else 0
         if streams:
             stream(target + done, source + done, chunk, combine, operand + done)
         elif combine:
             call(combine, target + done, operand + done, source + done, chunk)
         else:
-            copy(target + done, source + done, chunk)
-        end_ns = now_ns()
-        learn(pace, streams, chunk, end_ns - start_ns)
-        done, start_ns = done + chunk, end_ns
+            copy_apart(target + done, source + done, chunk)
+        if timed:
+            learn(pace, streams, chunk, now_ns() - start_ns)
+        done += chunk
     return 0

@@ -1,14 +1,17 @@
 """The shared-memory transport's compiled half: a lock-free ring from each rank to each other.
 
 A ring has one writer and one reader. A packet takes one slot, a cache line with room for a tiny
-payload; a longer payload goes into a ring of bytes beside the slots. The reader polls the next slot's
-sequence number, so a short message moves one cache line and nothing else.
+payload. A longer payload goes into a cell (see `cells`) if the writer holds one, or else into a ring of bytes
+beside the slots. The reader polls the next slot's sequence number, so a short message moves one cache line.
 """
 
+from hoplab.native.copying import copy_apart
 from hoplab.native.jit import inner, routine
-from hoplab.native.memory import copy_apart, prefetch
+from hoplab.native.memory import LINE
+from hoplab.native.prefetch import prefetch
 from hoplab.native.structs import LINE_BYTES, Atomic, Struct
 from hoplab.native.upcalls import FAILED
+from hoplab.transports import cells
 from hoplab.transports.endpoint import PACKET_BYTES, Packet, Peer, Transport
 from hoplab.transports.pace import PACED_BYTES, RING, pace_of, write
 from hoplab.transports.packets import deliver
@@ -20,7 +23,7 @@ SLOTS = 256
 DATA_BYTES = 8 * PACKET_BYTES  # With the slots, the 256 rings of 16 ranks fit in 43 MB.
 CREDIT_SLOTS = SLOTS // 4  # Room is handed back in batches, since each one moves a cache line.
 CREDIT_BYTES = PACKET_BYTES
-# From this length a payload has its own page, or the reader would prefetch the lines claimed for the next.
+# From this length a payload has a cell or a page, or the reader would prefetch lines claimed for the next.
 APART_BYTES, PAGE_BYTES = 256, 4096
 PEEK_TURNS = 1024  # Under a microsecond, which covers a round trip between distant cores.
 PEEKS_IN_A_ROW = 63  # A mask. Every 64th packet takes the usual way, so that other peers are served too.
@@ -29,7 +32,8 @@ PEEKS_IN_A_ROW = 63  # A mask. Every 64th packet takes the usual way, so that ot
 SHARE_AT = LINE_BYTES
 SLOTS_AT = 4096
 DATA_AT = SLOTS_AT + SLOTS * SLOT_BYTES
-RING_BYTES = DATA_AT + DATA_BYTES + PACKET_BYTES
+CELLS_AT = DATA_AT + DATA_BYTES + PACKET_BYTES
+RING_BYTES = CELLS_AT + cells.HOME_BYTES
 
 
 class Credit(Struct):
@@ -37,6 +41,10 @@ class Credit(Struct):
 
     slots: Atomic
     nbytes: Atomic
+
+
+class Slot(Packet):
+    cell: int  # Where a payload of APART_BYTES or more lies, or NONE. A tiny payload itself lies here.
 
 
 class Side(Struct):
@@ -48,6 +56,8 @@ class Side(Struct):
     credited_slots: int
     credited_bytes: int
     peer: Peer
+    purse: cells.Purse
+    short_room: int  # What the last packet took of the ring of bytes, if that was only a few lines.
 
 
 class Rings(Transport):
@@ -56,19 +66,32 @@ class Rings(Transport):
 
 
 @inner
-def _slot(side: Side) -> Packet:
-    return Packet(side.ring.address + SLOTS_AT + (side.slots & SLOTS - 1) * SLOT_BYTES)
+def _slot_at(side: Side, count: int) -> Slot:
+    return Slot(side.ring.address + SLOTS_AT + (count & SLOTS - 1) * SLOT_BYTES)
 
 
 @inner
-def _payload(side: Side, slot: Packet, room: int) -> int:
-    return side.ring.address + DATA_AT + (side.nbytes & DATA_BYTES - 1) if room else slot.at(1).address
+def _slot(side: Side) -> Slot:
+    return _slot_at(side, side.slots)
 
 
 @inner
-def _room_for(nbytes: int) -> int:
+def _next_bytes(side: Side) -> int:
+    return side.ring.address + DATA_AT + (side.nbytes & DATA_BYTES - 1)
+
+
+@inner
+def _payload(side: Side, slot: Slot, cell: int, room: int) -> int:
+    if cell != cells.NONE:
+        return cells.address_of(side.purse, cell)
+    return _next_bytes(side) if room else slot.address + SLOT_BYTES - INLINE_BYTES
+
+
+@inner
+def _room_for(nbytes: int, cell: int) -> int:
+    """What a payload takes of the ring of bytes."""
     grain = SLOT_BYTES if nbytes < APART_BYTES else PAGE_BYTES
-    return 0 if nbytes <= INLINE_BYTES else (nbytes + grain - 1) & -grain
+    return 0 if nbytes <= INLINE_BYTES or cell != cells.NONE else (nbytes + grain - 1) & -grain
 
 
 @inner
@@ -81,16 +104,22 @@ def _fits(writer: Side, room: int) -> bool:
 
 @routine
 def put(peer: Peer, route: int, tag: int, first: int, second: int, data: int, nbytes: int) -> int:
-    writer, room, endpoint = Side(peer.link), _room_for(nbytes), peer.endpoint
+    writer, endpoint = Side(peer.link), peer.endpoint
+    cell = cells.spare(writer.purse) if nbytes >= APART_BYTES else cells.NONE
+    room = _room_for(nbytes, cell)
     if not _fits(writer, room):
         writer.credited_slots, writer.credited_bytes = writer.ring.slots, writer.ring.nbytes
         if not _fits(writer, room):
             return 0
     slot, epoch, sequence = _slot(writer), endpoint.epoch, writer.slots + 1
-    if nbytes < PACED_BYTES:
-        copy_apart(_payload(writer, slot, room), data, nbytes)
+    if room <= PACED_BYTES:
+        copy_apart(_payload(writer, slot, cell, room), data, nbytes)
     else:
-        write(pace_of(peer, RING, nbytes), _payload(writer, slot, room), data, nbytes, 0, 0)
+        write(pace_of(peer, RING, nbytes), _payload(writer, slot, cell, room), data, nbytes, 0, 0)
+    if nbytes >= APART_BYTES:
+        slot.cell = cell
+        if cell != cells.NONE:
+            cells.trade(writer.purse, cell)
     slot.epoch, slot.route, slot.nbytes, slot.tag, slot.first, slot.second = (
         epoch,
         route,
@@ -104,10 +133,15 @@ def put(peer: Peer, route: int, tag: int, first: int, second: int, data: int, nb
     writer.nbytes += room
     endpoint.copies += nbytes
     wake(peer)
-    if nbytes < PACED_BYTES:  # Own the lines for a like payload now, so that only its slot must cross later.
-        for offset in range(0, min(room, nbytes), SLOT_BYTES):
-            prefetch(_payload(writer, slot, room) + offset, True)
+    if room:  # Own the lines for a like payload now, so that only its slot must cross later.
+        cells.claim(_next_bytes(writer), nbytes)
     return 1
+
+
+@inner
+def holds_cell(peer: Peer) -> bool:
+    """So it is while traffic with a peer on shared memory runs both ways."""
+    return cells.spare(Side(peer.link).purse) != cells.NONE
 
 
 @inner
@@ -116,7 +150,19 @@ def _has_arrived(reader: Side) -> bool:
 
 
 @inner
-def _finish_with(reader: Side, room: int) -> None:
+def _open_cell(reader: Side, slot: Slot) -> int:
+    """The cell of a packet that has arrived, or NONE."""
+    cell = slot.cell if slot.nbytes >= APART_BYTES else cells.NONE
+    if cell != cells.NONE:
+        cells.claim(cells.address_of(reader.purse, cell), slot.nbytes)
+    return cell
+
+
+@inner
+def _finish_with(reader: Side, cell: int, room: int) -> None:
+    if cell != cells.NONE:
+        cells.trade(reader.purse, cell)
+    reader.short_room = room if room <= APART_BYTES else 0
     reader.slots += 1
     reader.nbytes += room
     if (
@@ -136,9 +182,13 @@ def poll(rings: Rings) -> int:
         reader = rings.readers.at(index)
         if _has_arrived(reader):
             slot = _slot(reader)
-            room = _room_for(slot.nbytes)
-            outcome = deliver(rings.endpoint, reader.peer, slot, _payload(reader, slot, room))
-            _finish_with(reader, room)
+            cell = _open_cell(reader, slot)
+            room = _room_for(slot.nbytes, cell)
+            payload = _payload(reader, slot, cell, room)
+            if slot.nbytes == PACKET_BYTES:  # More pieces follow: the next slot crosses during this copy.
+                prefetch(_slot_at(reader, reader.slots + 1).address)
+            outcome = deliver(rings.endpoint, reader.peer, Packet(slot.address), payload)
+            _finish_with(reader, cell, room)
             if outcome == FAILED:
                 return FAILED
             packets += 1
@@ -154,19 +204,24 @@ def peek(peer: Peer) -> Packet:
     endpoint, reader = peer.endpoint, Side(peer.inbound)
     busy = endpoint.crowded or endpoint.backlogged or endpoint.handling or endpoint.aborted >= endpoint.epoch
     if reader and not busy and endpoint.received & PEEKS_IN_A_ROW:
+        likely = _next_bytes(reader)
         for _ in range(PEEK_TURNS):
+            for offset in range(0, reader.short_room, LINE):  # So a like payload crosses with its slot.
+                prefetch(likely + offset)
             if _has_arrived(reader):
-                return _slot(reader) if _slot(reader).epoch == endpoint.epoch & 0xFFFF else Packet(0)
+                slot = _slot(reader)
+                return Packet(slot.address if slot.epoch == endpoint.epoch & 0xFFFF else 0)
     return Packet(0)
 
 
 @inner
 def take_peeked(peer: Peer, packet: Packet, target: int) -> None:
     """Copy out the payload of the packet that `peek` returned, in place of its handler."""
-    reader, nbytes = Side(peer.inbound), packet.nbytes
-    room = _room_for(nbytes)
-    copy_apart(target, _payload(reader, packet, room), nbytes)
-    _finish_with(reader, room)
+    reader, slot, nbytes = Side(peer.inbound), Slot(packet.address), packet.nbytes
+    cell = _open_cell(reader, slot)
+    room = _room_for(nbytes, cell)
+    copy_apart(target, _payload(reader, slot, cell, room), nbytes)
+    _finish_with(reader, cell, room)
     peer.endpoint.received += 1
     peer.endpoint.copies += nbytes
 
@@ -174,5 +229,5 @@ def take_peeked(peer: Peer, packet: Packet, target: int) -> None:
 @inner
 def drop_peeked(peer: Peer) -> None:
     """Free the slot of the packet that `peek` returned, whose payload lay inside it."""
-    _finish_with(Side(peer.inbound), 0)
+    _finish_with(Side(peer.inbound), cells.NONE, 0)
     peer.endpoint.received += 1

@@ -16,7 +16,7 @@ from hoplab.errors import ClusterError
 from hoplab.native import descriptors, libc
 from hoplab.native.jit import pointer_to
 from hoplab.native.system import LINUX
-from hoplab.transports import rings
+from hoplab.transports import cells, rings
 from hoplab.transports.arena import HUGE_PAGE_BYTES, Arena
 from hoplab.transports.endpoint import MAX_PEERS, Doorbell, Endpoint, Peer
 from hoplab.units import format_size
@@ -50,6 +50,7 @@ class SharedMemory:
         self.segments: dict[int, Segment] = {}
         self.arena = Arena(self.own.memory, self.own.address, ARENA_AT)
         self._readers, self._writers = rings.Side.allocate(MAX_PEERS), rings.Side.allocate(MAX_PEERS)
+        self._purses = cells.Purse.allocate(MAX_PEERS)
         self.transport = rings.Rings.allocate(
             poll=pointer_to(rings.poll), endpoint=endpoint, readers=self._readers
         )
@@ -68,12 +69,19 @@ class SharedMemory:
         own, itself = self.own, peer.rank == self._endpoint.rank
         theirs = own if itself else _open(peer.rank, card)
         inbound, outbound = own.ring_from(peer.rank), theirs.ring_from(self._endpoint.rank)
-        reader = self._readers.at(len(self.segments)).update(ring=inbound, peer=peer)
+        lower = self._endpoint.rank <= peer.rank
+        even, odd = (outbound, inbound) if lower else (inbound, outbound)
+        purse = self._purses.at(peer.rank).update(
+            held=cells.EVEN if lower else ~cells.EVEN,
+            even_home=even + rings.CELLS_AT,
+            odd_home=odd + rings.CELLS_AT,
+        )
+        reader = self._readers.at(len(self.segments)).update(ring=inbound, peer=peer, purse=purse)
         self.segments[peer.rank] = theirs
         peer.doorbell = Doorbell(theirs.address)
         return {
             "put": pointer_to(rings.put),
-            "link": self._writers.at(peer.rank).update(ring=outbound),
+            "link": self._writers.at(peer.rank).update(ring=outbound, purse=purse),
             "inbound": reader,
             "window": card["address"] + ARENA_AT,
             "window_end": card["address"] + len(theirs.memory),
@@ -86,6 +94,8 @@ class SharedMemory:
     def begin(self, size: int) -> None:
         """Poll only the ranks that take part in a call."""
         self.transport.count = sum(rank < size for rank in self.segments)
+        for rank in self.segments:
+            self._purses.at(rank).usable = cells.usable_among(self.transport.count)
 
 
 def _segment_bytes() -> int:

@@ -87,6 +87,7 @@ class Station:
         self.neighbourhoods: list[int] = []  # See `places.neighbourhoods`.
         self.transport = self.default_transport = DEFAULT_TRANSPORT  # Of this call.
         self.ways: list[str] = []  # To each of its ranks.
+        self.trusted_from = 0  # Connections of earlier epochs are made anew. All ranks of a call must agree.
         self._wired: dict[int, str] = {}  # The way that each Peer is set up for.
         self._mapped: dict[int, dict[str, Any]] = {}
         self._carriers: dict[str, Carrier] = {}

@@ -9,7 +9,7 @@ import socket
 import struct
 import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,12 @@ CAUSES = {
 _FRESH_LINK = dict.fromkeys(frames.Link.FIELDS.keys() - {"peer", "wire", "watch", "bell"}, 0)
 
 
+class Line(NamedTuple):
+    stream: socket.socket
+    epoch: int  # In which it was asked for.
+    boxes: np.ndarray
+
+
 class Sockets(Carrier):
     """Only the rank's own thread touches a link. The door's thread leaves what it has in a queue."""
 
@@ -56,8 +62,8 @@ class Sockets(Carrier):
             os.set_blocking(end, False)
         descriptors.lend(self._clapper)
         self._watches.update(descriptor=self._bell, wanted=frames.READABLE)
-        self._lines: dict[int, tuple[socket.socket, np.ndarray]] = {}
-        self._arrivals: queue.SimpleQueue[tuple[int, socket.socket | str]] = queue.SimpleQueue()
+        self._lines: dict[int, Line] = {}
+        self._arrivals: queue.SimpleQueue[tuple[int, int, socket.socket | str]] = queue.SimpleQueue()
         self._faults: dict[int, str] = {}
         self._cards: list[Card] = []
         self._swept = -1
@@ -125,13 +131,13 @@ class Sockets(Carrier):
     def dial(self, rank: int) -> None:
         """Wait for a connection. The peer's door answers even while the peer computes."""
         endpoint, link = self._endpoint, self._links.at(rank)
-        self._door.dial(rank, endpoint.epoch)
+        self._door.dial(rank, endpoint.epoch, self._station.trusted_from)
         deadline = time.monotonic() + 2 * HANDSHAKE_SECONDS
         while rank not in self._lines and not link.broken and endpoint.aborted < endpoint.epoch:
             with suppress(queue.Empty):
                 self._take_in(*self._arrivals.get(timeout=STOP_SECONDS))
             if time.monotonic() > deadline:
-                self._take_in(rank, "it never called back")
+                self._take_in(rank, endpoint.epoch, "it never called back")
 
     def attend(self) -> None:
         self._wire.news = 0
@@ -159,8 +165,8 @@ class Sockets(Carrier):
             with suppress(OSError):  # It has died, which the Lab's owner will say.
                 link.bell = descriptors.borrow(self._cards[rank]["shm"]["lender"], self._notice(rank)[1])
 
-    def _arrive(self, rank: int, outcome: socket.socket | str) -> None:
-        self._arrivals.put((rank, outcome))
+    def _arrive(self, rank: int, epoch: int, outcome: socket.socket | str) -> None:
+        self._arrivals.put((rank, epoch, outcome))
         self._wire.update(news=1, skipped=-1)
         self.wake()
 
@@ -168,8 +174,12 @@ class Sockets(Carrier):
         while not self._arrivals.empty():
             self._take_in(*self._arrivals.get())
 
-    def _take_in(self, rank: int, outcome: socket.socket | str) -> None:
+    def _take_in(self, rank: int, epoch: int, outcome: socket.socket | str) -> None:
         link = self._links.at(rank)
+        if epoch < self._station.trusted_from:
+            if not isinstance(outcome, str):
+                outcome.close()
+            return
         if isinstance(outcome, str):
             self._faults[rank] = (
                 f"{self._name(self._endpoint.rank)} cannot reach {self._far(rank)}: {outcome}."
@@ -182,14 +192,14 @@ class Sockets(Carrier):
             self._close(rank)
         nbytes = frames.FRAME_BYTES + frames.INBOX_BYTES
         boxes = np.frombuffer(mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE), np.uint8)
-        self._lines[rank] = outcome, boxes
+        self._lines[rank] = Line(outcome, epoch, boxes)
         link.update(outbox=boxes.ctypes.data, inbox=boxes.ctypes.data + frames.FRAME_BYTES, broken=0)
         link.watch.update(descriptor=outcome.fileno(), wanted=frames.READABLE, ready=0)
         self._recount()
 
     def _cause(self, rank: int) -> str:
         number = self._links.at(rank).broken
-        if rank in self._lines and self._lines[rank][0] in self._door.lookout.silenced:
+        if rank in self._lines and self._lines[rank].stream in self._door.lookout.silenced:
             number = errno.ETIMEDOUT
         return CAUSES.get(number) or os.strerror(number)
 
@@ -208,14 +218,14 @@ class Sockets(Carrier):
 
     def _drop(self, rank: int) -> None:
         if rank in self._lines:
-            self._door.forget(rank)
+            self._door.forget(rank, self._lines[rank].epoch)
         self._close(rank)
 
     def _close(self, rank: int) -> None:
         link = self._links.at(rank).update(**_FRESH_LINK)
         link.watch.descriptor = -1
         if rank in self._lines:
-            self._lines.pop(rank)[0].close()
+            self._lines.pop(rank).stream.close()
         self._recount()
 
     def _recount(self) -> None:
@@ -223,11 +233,12 @@ class Sockets(Carrier):
         self._wire.update(only=links[0] if len(links) == 1 else 0, unsent=sum(bool(x.out_end) for x in links))
 
     def _sweep(self) -> None:
-        """Start a call without the faults of the last, or connections that have died since."""
+        """Start a call without the faults of the last, or connections that have died or are not trusted."""
         self._take_arrivals()
         for rank in {*self._lines, *self._faults}:
             line = self._lines.get(rank)
-            if self._links.at(rank).broken or (line and system.has_hung_up(line[0])):
+            stale = line and (line.epoch < self._station.trusted_from or system.has_hung_up(line.stream))
+            if stale or self._links.at(rank).broken:
                 self._drop(rank)
         self._faults.clear()
 

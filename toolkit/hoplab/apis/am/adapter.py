@@ -41,12 +41,8 @@ def _on_whole(state: int, token: Arrival) -> int:
 
 @routine
 def _on_announcement(state: int, token: Arrival) -> int:
-    tag, label, nbytes, send = (
-        _argument(token, 0),
-        _argument(token, 1),
-        _argument(token, 2),
-        _argument(token, 3),
-    )
+    tag, label = _argument(token, 0), _argument(token, 1)
+    nbytes, send = _argument(token, 2), _argument(token, 3)
     return adapters.arrive(Adapter(load(state)), token.source, tag, label, nbytes, send, 0)
 
 
@@ -110,12 +106,6 @@ def post_send(channel: AmChannel, peer: int, tag: int, data: int, nbytes: int) -
 
 
 @routine
-def post_recv(channel: AmChannel, peer: int, tag: int, data: int, nbytes: int) -> int:
-    ticket = adapters.start_receive(channel, peer, tag, data, nbytes)
-    return FAILED if channel.matched.first and _pump(channel) else ticket
-
-
-@routine
 def test(channel: AmChannel, ticket: Transfer) -> int:
     busy = channel.matched.first or channel.addressed.first or channel.moving.first
     return FAILED if busy and _pump(channel) else redeem(channel, ticket)
@@ -126,9 +116,9 @@ def open_channel(agent: Agent) -> Channel:
     channel = new_adapter(
         station,
         AmChannel,
-        post_send=pointer_to(post_send),
-        post_recv=pointer_to(post_recv),
-        test=pointer_to(test),
+        post_send,
+        test,
+        pump=pointer_to(_pump),
         agent=agent,
         addressed=station.new(Queue),
         moving=station.new(Queue),

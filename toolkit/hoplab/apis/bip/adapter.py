@@ -163,12 +163,6 @@ def post_send(channel: BipChannel, peer: int, tag: int, data: int, nbytes: int) 
 
 
 @routine
-def post_recv(channel: BipChannel, peer: int, tag: int, data: int, nbytes: int) -> int:
-    ticket = adapters.start_receive(channel, peer, tag, data, nbytes)
-    return FAILED if channel.matched.first and _pump(channel) else ticket
-
-
-@routine
 def test(channel: BipChannel, ticket: Transfer) -> int:
     return _pump(channel) or redeem(channel, ticket)
 
@@ -180,9 +174,9 @@ def open_channel(board: Board) -> Channel:
     return new_adapter(
         station,
         BipChannel,
-        post_send=pointer_to(post_send),
-        post_recv=pointer_to(post_recv),
-        test=pointer_to(test),
+        post_send,
+        test,
+        pump=pointer_to(_pump),
         board=board,
         outbox=station.new(Queue),
         landing=station.new(Queue),

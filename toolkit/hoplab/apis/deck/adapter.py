@@ -11,8 +11,9 @@ from hoplab.apis.pcor import adapter
 from hoplab.apis.pcor.records import Hub, Port
 from hoplab.apis.pcor.turns import hold, let_go
 from hoplab.apis.queues import Entry
+from hoplab.native.copying import copy_apart
 from hoplab.native.jit import inner, pointer_to, routine
-from hoplab.native.memory import copy_apart, load, store
+from hoplab.native.memory import load, store
 from hoplab.native.upcalls import FAILED
 from hoplab.native.words import call
 from hoplab.transports.endpoint import allocate, release

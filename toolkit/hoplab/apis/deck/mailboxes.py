@@ -4,7 +4,7 @@ from hoplab.apis.deck.packing import Packing, pieces_of
 from hoplab.apis.pcor import ports
 from hoplab.apis.pcor.ports import NO_ROOM
 from hoplab.apis.pcor.records import LEFT, MOST_SERIALS, POSTED, RANK_BITS, Port
-from hoplab.apis.status import ANY_SOURCE
+from hoplab.apis.values import ANY_SOURCE
 from hoplab.native.jit import inner, routine
 from hoplab.native.upcalls import FAILED, fail
 from hoplab.transports.endpoint import MAX_PEERS

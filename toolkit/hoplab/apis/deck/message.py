@@ -1,18 +1,13 @@
 """The message that a program holds. Its memory is a NumPy array's, so it goes when nothing refers to it."""
 
-import functools
-import inspect
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import types
-from numba.extending import overload_method
 
 from hoplab.apis.deck import packing
 from hoplab.apis.deck.packing import Packing
-from hoplab.apis.handle import from_python
-from hoplab.native.jit import BARE, inner
+from hoplab.apis.handle import with_methods
+from hoplab.native.jit import inner
 from hoplab.native.memory import load, stack_words, view
 from hoplab.native.spans import element_code, span_of
 from hoplab.native.upcalls import check
@@ -26,6 +21,7 @@ def packing_of(message: "Message") -> Packing:
     return Packing(span_of(message.memory, True).data)
 
 
+@with_methods
 class Message(NamedTuple):
     """Typed pieces, which are unpacked in the order in which they were packed."""
 
@@ -74,17 +70,3 @@ class Message(NamedTuple):
     def __repr__(self) -> str:
         contents = Packing(self.memory.ctypes.data)
         return f"<Message: {contents.used_bytes} bytes of pieces, room for {contents.room_bytes}>"
-
-
-def _compile_for_both(body: Callable[..., Any]) -> None:
-    @functools.wraps(body)
-    def choose(self: types.BaseNamedTuple, *_: Any, **__: Any) -> Any:
-        return body if self.instance_class is Message else None
-
-    overload_method(types.BaseNamedTuple, body.__name__, jit_options=BARE, strict=False)(choose)
-    setattr(Message, body.__name__, from_python(body))
-
-
-for _name, _member in list(vars(Message).items()):
-    if inspect.isfunction(_member) and not _name.startswith("_"):
-        _compile_for_both(_member)

@@ -9,8 +9,8 @@ from hoplab.apis.messenger import new_buffer
 from hoplab.apis.pcor import ports
 from hoplab.apis.pcor.records import Hub, Wire
 from hoplab.apis.queues import Entry, Queue, push, remove
+from hoplab.native.copying import copy_apart
 from hoplab.native.jit import inner, pointer_to, routine
-from hoplab.native.memory import copy_apart
 from hoplab.native.structs import Int32, Struct
 from hoplab.native.upcalls import FAILED, checked
 from hoplab.native.words import call

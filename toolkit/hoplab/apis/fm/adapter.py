@@ -111,13 +111,8 @@ def _drive(channel: FmChannel, peer: int) -> int:
         carries = kind in (WHOLE, DATA)
         nbytes = transfer.nbytes if carries else _DETAILS_BYTES
         if link.pieces == 0:
-            out.kind, out.tag, out.nbytes, out.transfer = (
-                kind,
-                transfer.tag,
-                transfer.nbytes,
-                transfer.address,
-            )
-            out.word = transfer.partner or transfer.label
+            out.kind, out.tag, out.word = kind, transfer.tag, transfer.partner or transfer.label
+            out.nbytes, out.transfer = transfer.nbytes, transfer.address
             if sending.begin(outlet, KEY, _HEADER_BYTES + nbytes):
                 return FAILED
             sending.add_piece(outlet, out.address, _HEADER_BYTES)
@@ -159,12 +154,6 @@ def post_send(channel: FmChannel, peer: int, tag: int, data: int, nbytes: int) -
 
 
 @routine
-def post_recv(channel: FmChannel, peer: int, tag: int, data: int, nbytes: int) -> int:
-    ticket = adapters.start_receive(channel, peer, tag, data, nbytes)
-    return FAILED if channel.matched.first and _pump(channel) else ticket
-
-
-@routine
 def test(channel: FmChannel, ticket: Transfer) -> int:
     engine = channel.engine
     engine.budget = UNLIMITED
@@ -183,9 +172,9 @@ def open_channel(engine: Engine) -> Channel:
     channel = new_adapter(
         station,
         FmChannel,
-        post_send=pointer_to(post_send),
-        post_recv=pointer_to(post_recv),
-        test=pointer_to(test),
+        post_send,
+        test,
+        pump=pointer_to(_pump),
         engine=engine,
         links=station.new(Link, engine.size),
     )

@@ -15,8 +15,9 @@ from hoplab.apis.fm.streams import (
 )
 from hoplab.apis.handlers import find
 from hoplab.apis.queues import Entry, pop, push
+from hoplab.native.copying import copy_apart
 from hoplab.native.jit import inner, routine
-from hoplab.native.memory import copy, copy_apart
+from hoplab.native.memory import copy
 from hoplab.native.spans import hold, let_go
 from hoplab.native.upcalls import FAILED, fail
 from hoplab.transports import bulk

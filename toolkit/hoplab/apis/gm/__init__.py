@@ -10,11 +10,11 @@ from hoplab.apis.closures import Closure
 from hoplab.apis.gm import calls, ports, protocol
 from hoplab.apis.gm.adapter import open_channel
 from hoplab.apis.gm.ports import DUE, PORTS, PRIORITIES, RECEIVE_TOKENS, SEND_TOKENS, Nic, PortState, Token
-from hoplab.apis.gm_event import Event
 from hoplab.apis.handle import allocating_method, method
 from hoplab.apis.messenger import new_messenger
 from hoplab.apis.queues import Queue
 from hoplab.apis.shared import empty_shared
+from hoplab.apis.values import Event
 from hoplab.native.jit import inner
 from hoplab.native.spans import span_of
 from hoplab.native.upcalls import check

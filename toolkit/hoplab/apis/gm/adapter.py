@@ -74,18 +74,13 @@ def _enqueue(channel: GmChannel, transfer: Transfer, kind: int) -> None:
 
 @routine
 def _send(channel: GmChannel, transfer: Transfer) -> int:
-    port, kind, peer, data, nbytes = (
-        channel.port,
-        transfer.detail,
-        transfer.peer,
-        transfer.data,
-        transfer.nbytes,
-    )
+    port, kind, peer = channel.port, transfer.detail, transfer.peer
+    data, nbytes = transfer.data, transfer.nbytes
     if kind in (WHOLE, OVER):
         transfer.state = adapters.BACKLOGGED
     if kind == WHOLE:
         return _send_whole(channel, peer, transfer.tag, transfer.label, data, nbytes)
-    if (kind in (DATA, GO_AHEAD)) and ports.register(port, data, nbytes, 0):
+    if kind in (DATA, GO_AHEAD) and ports.register(port, data, nbytes, 0):
         return FAILED
     if kind == DATA:
         token = protocol.send(port, data, nbytes, NO_SIZE, LOW, peer, PORT, transfer.target)
@@ -147,21 +142,14 @@ def _pump(channel: GmChannel) -> int:
 @routine
 def post_send(channel: GmChannel, peer: int, tag: int, data: int, nbytes: int) -> int:
     if nbytes <= WHOLE_BYTES and channel.port.send_tokens and not channel.outbox.first:
-        return _send_whole(channel, peer, tag, channel.label, data, nbytes) or ticket_after_sending(
-            channel, peer
-        )
+        outcome = _send_whole(channel, peer, tag, channel.label, data, nbytes)
+        return outcome or ticket_after_sending(channel, peer)
     send = new_transfer(channel, peer, tag, data, nbytes)
     if not send:
         return FAILED
     channel.endpoint.stalls += not channel.port.send_tokens
     _enqueue(channel, send, WHOLE if nbytes <= WHOLE_BYTES else ANNOUNCE)
     return _pump(channel) or send.address
-
-
-@routine
-def post_recv(channel: GmChannel, peer: int, tag: int, data: int, nbytes: int) -> int:
-    ticket = adapters.start_receive(channel, peer, tag, data, nbytes)
-    return FAILED if channel.matched.first and _pump(channel) else ticket
 
 
 @routine
@@ -179,9 +167,9 @@ def open_channel(nic: Nic) -> Channel:
     return new_adapter(
         station,
         GmChannel,
-        post_send=pointer_to(post_send),
-        post_recv=pointer_to(post_recv),
-        test=pointer_to(test),
+        post_send,
+        test,
+        pump=pointer_to(_pump),
         port=port,
         buffers=buffers,
         outbox=station.new(Queue),

@@ -28,8 +28,9 @@ from hoplab.apis.gm.ports import (
     region_of,
 )
 from hoplab.apis.queues import Entry, Queue, pop, push, remove
+from hoplab.native.copying import copy_apart
 from hoplab.native.jit import inner, routine
-from hoplab.native.memory import copy, copy_apart
+from hoplab.native.memory import copy
 from hoplab.native.upcalls import FAILED, fail
 from hoplab.transports import bulk
 from hoplab.transports.endpoint import (

@@ -3,8 +3,9 @@
 `home` is the rank that the memory belongs to. An address is where this process sees it, in its window.
 """
 
+from hoplab.native.copying import copy_apart
 from hoplab.native.jit import inner
-from hoplab.native.memory import compare_and_swap, copy, fetch_add, load_acquire, store_release
+from hoplab.native.memory import compare_and_swap, copy, fetch_add, load_acquire, pause, store_release
 from hoplab.native.upcalls import FAILED
 from hoplab.native.words import Text
 from hoplab.transports.endpoint import Endpoint, Peer
@@ -13,7 +14,7 @@ from hoplab.transports.record_hook import note
 from hoplab.transports.seen import Seen
 
 FLAG_BYTES = 8
-EAGER_LOOKS = 1000  # About as long as a slow crossing: a prompt flag is seen before any ring is polled.
+EAGER_LOOKS = 32  # Longer than a slow crossing: a prompt flag is seen before any ring is polled.
 
 
 @inner
@@ -57,6 +58,18 @@ def set_flag(home: Peer, address: int, value: int) -> None:
     """Whoever sees the flag also sees all that this rank wrote before it."""
     note(home, Seen.FLAG, address, FLAG_BYTES)
     store_release(address, value)
+    _count(home, FLAG_BYTES, False)
+    wake(home)
+
+
+@inner
+def put_and_flag(home: Peer, address: int, source: int, nbytes: int, flag: int, value: int) -> None:
+    """`put` and `set_flag` with nothing between their stores, so that a poller cannot take a line back."""
+    note(home, Seen.WRITE, address, nbytes)
+    note(home, Seen.FLAG, flag, FLAG_BYTES)
+    copy_apart(address, source, nbytes)
+    store_release(flag, value)
+    _count(home, nbytes, True)
     _count(home, FLAG_BYTES, False)
     wake(home)
 
@@ -109,6 +122,7 @@ def await_flag(endpoint: Endpoint, address: int, least: int, what: Text, first: 
     while load_acquire(address) < least:
         if looks:
             looks -= 1
+            pause()  # Or loads in flight keep taking the line from its writer.
             continue
         turn = wait_turn(endpoint, turn, what, first, second)
         if turn == FAILED:

@@ -10,8 +10,7 @@ from hoplab.apis.pcor.adapter import open_channel
 from hoplab.apis.pcor.parcels import timeout_ns
 from hoplab.apis.pcor.runtime import Runtime
 from hoplab.apis.pcor.threaded import Threaded, open_hub, whole
-from hoplab.apis.pcor_types import POLLING, Domain, Message
-from hoplab.apis.status import ANY_SOURCE, ANY_TAG, Status
+from hoplab.apis.values import ANY_SOURCE, ANY_TAG, POLLING, Domain, Message, Status
 from hoplab.errors import UsageError, unknown_name
 from hoplab.native.spans import span_of
 from hoplab.native.upcalls import check, checked

@@ -3,7 +3,7 @@
 from hoplab.apis.pcor import ports
 from hoplab.apis.pcor.ports import ELEMENT_MASK, FOR_EVER, NO_ROOM
 from hoplab.apis.pcor.records import LEFT, POSTED, Port
-from hoplab.apis.status import ANY_SOURCE, ANY_TAG, Status
+from hoplab.apis.values import ANY_SOURCE, ANY_TAG, Status
 from hoplab.errors import CommError
 from hoplab.native.jit import inner, routine
 from hoplab.native.spans import element_type

@@ -11,8 +11,7 @@ from hoplab.apis.pcor import calls, ports
 from hoplab.apis.pcor.calls import LONGEST_SECONDS, OBJECT
 from hoplab.apis.pcor.ports import FOR_EVER, NO_ROOM
 from hoplab.apis.pcor.records import POSTED, RANK_BITS, WARDEN, Port
-from hoplab.apis.pcor_types import Domain, Message
-from hoplab.apis.status import ANY_SOURCE
+from hoplab.apis.values import ANY_SOURCE, Domain, Message
 from hoplab.errors import UsageError
 from hoplab.native.upcalls import checked
 

@@ -17,10 +17,11 @@ from hoplab.apis.pcor.records import (
 )
 from hoplab.apis.pcor.turns import block, enter, leave, rouse, unblock, watch
 from hoplab.apis.queues import Queue, pop, push, remove
-from hoplab.apis.status import ANY_SOURCE, ANY_TAG
+from hoplab.apis.values import ANY_SOURCE, ANY_TAG
+from hoplab.native.copying import copy_apart
 from hoplab.native.jit import inner, routine
 from hoplab.native.libc import now_ns
-from hoplab.native.memory import copy_apart, fill, load, store
+from hoplab.native.memory import fill, load, store
 from hoplab.native.upcalls import FAILED, fail
 from hoplab.native.words import call
 from hoplab.transports import bulk

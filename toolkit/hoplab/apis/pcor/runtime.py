@@ -15,7 +15,7 @@ from hoplab.apis.pcor.parcels import Codec, Post
 from hoplab.apis.pcor.records import WARDEN, Port
 from hoplab.apis.pcor.standstill import Lookout
 from hoplab.apis.pcor.warden import Outcome, Warden
-from hoplab.apis.pcor_types import Domain
+from hoplab.apis.values import Domain
 from hoplab.errors import CommError, StoppedError, UsageError
 from hoplab.native import system
 from hoplab.native.upcalls import SetAsideError, checked

@@ -10,8 +10,8 @@ from hoplab.apis.pcor import ports
 from hoplab.apis.pcor.parcels import timeout_ns
 from hoplab.apis.pcor.records import CHANNEL, MAIN, MOST_SERIALS, Hub, Port
 from hoplab.apis.pcor.runtime import Runtime
-from hoplab.apis.pcor_types import Domain
 from hoplab.apis.queues import Queue
+from hoplab.apis.values import Domain
 from hoplab.errors import UsageError
 from hoplab.native.upcalls import checked
 from hoplab.transports.station import Station

@@ -12,7 +12,7 @@ from typing import Any
 from hoplab.apis.pcor.directory import Attributes, Directory
 from hoplab.apis.pcor.parcels import Post, Raised, warden_of
 from hoplab.apis.pcor.records import Port
-from hoplab.apis.pcor_types import Domain
+from hoplab.apis.values import Domain
 from hoplab.errors import CommError, HoplabError, StoppedError
 from hoplab.transports.endpoint import MAX_PEERS
 

@@ -14,7 +14,7 @@ from hoplab.apis.mapped.sync import Barrier, Mutex
 from hoplab.apis.mapped.views import PAGE_BYTES
 from hoplab.apis.smi import objects, regions
 from hoplab.apis.smi.objects import EVERYONE, SCHEDULES, Counters, Loop, Signals
-from hoplab.apis.status import ANY_SOURCE
+from hoplab.apis.values import ANY_SOURCE
 from hoplab.errors import CommError, unknown_name
 from hoplab.native.jit import inner
 from hoplab.native.memory import view

@@ -7,7 +7,7 @@ from hoplab.apis.mapped.mappings import Mapper
 from hoplab.apis.mapped.segments import Team
 from hoplab.apis.mapped.sync import Board, own_row
 from hoplab.apis.messenger import poll_once
-from hoplab.apis.status import ANY_SOURCE
+from hoplab.apis.values import ANY_SOURCE
 from hoplab.native.jit import inner, routine
 from hoplab.native.upcalls import FAILED, fail, upcall
 from hoplab.native.words import word
@@ -15,7 +15,7 @@ from hoplab.transports.progress import check_abort
 
 EVERYONE = -1
 SCHEDULES = ("blocked", "cyclic", "adaptive")
-BLOCKED, CYCLIC, ADAPTIVE = range(3)
+CYCLIC, ADAPTIVE = map(SCHEDULES.index, ("cyclic", "adaptive"))
 
 
 class Counters(Board):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hoplab.apps.atlas.decoding import CHANNELS
+from hoplab.apps.atlas.jpeg import CHANNELS
 from hoplab.apps.atlas.tiles import View
 from hoplab.native import descriptors
 

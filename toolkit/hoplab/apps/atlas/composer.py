@@ -1,5 +1,6 @@
 """The thread on rank 0 that receives a view's pieces and puts them together."""
 
+import struct
 import threading
 import time
 from collections.abc import Callable
@@ -8,14 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hoplab.apps.atlas.canvas import Canvas
-from hoplab.apps.atlas.decoding import CHANNELS, Source
+from hoplab.apps.atlas.jpeg import CHANNELS
 from hoplab.apps.atlas.tiles import Tiles, View
 
-LABEL_TAG, PIXELS_TAG = 1, 2
-# Each message wakes the composer, which costs as much as a small piece: those travel together, up to these.
-PARCEL_BYTES, PARCEL_PIECES = 256 * 1024, 32
-CHECKS = np.array([(120, 120, 120, 255), (150, 150, 150, 255)], np.uint8)  # The placeholder's two greys.
-CHECK_PIXELS = 16
+# Each message wakes the composer, and its sender waits for that: pieces travel together, up to these.
+PARCEL_BYTES, PARCEL_PIECES = 2**20, 32
 
 
 class Order(NamedTuple):
@@ -25,7 +23,7 @@ class Order(NamedTuple):
 
 
 class Label(NamedTuple):
-    """Says where a piece goes. A message of labels is followed by one of their pixels, end to end."""
+    """Says where a piece goes. A message is pieces end to end, each a label and then its pixels."""
 
     serial: int
     row: int
@@ -40,7 +38,8 @@ class Label(NamedTuple):
     time_ns: int
 
 
-LAST_LABEL = Label(*[-1] * len(Label._fields))  # Ends the composer.
+LABEL = struct.Struct(f"{len(Label._fields)}q")
+END = np.empty(0, np.uint8)  # The message that ends the composer.
 
 
 class Composed(NamedTuple):
@@ -54,23 +53,25 @@ class Parcel:
 
     def __init__(self, me: Any) -> None:
         self._me, self._composer = me, 0
-        self._labels: list[Label] = []
-        self._pixels: list[np.ndarray] = []
+        self._pieces: list[tuple[Label, np.ndarray]] = []
+        self._bytes = 0
 
-    def add(self, composer: int, label: Label, pixels: np.ndarray | None) -> None:
+    def add(self, composer: int, label: Label, pixels: np.ndarray) -> None:
         self._composer = composer
-        self._labels.append(label)
-        if pixels is not None:
-            self._pixels.append(pixels.ravel())
-        if len(self._labels) == PARCEL_PIECES or sum(map(len, self._pixels)) >= PARCEL_BYTES:
+        self._pieces.append((label, pixels))
+        self._bytes += LABEL.size + pixels.nbytes
+        if len(self._pieces) == PARCEL_PIECES or self._bytes >= PARCEL_BYTES:
             self.send()
 
     def send(self) -> None:
-        if self._labels:
-            parts = self._pixels or [np.empty(0, np.uint8)]
-            self._me.send(np.array(self._labels, np.int64).ravel(), self._composer, LABEL_TAG)
-            self._me.send(parts[0] if len(parts) == 1 else np.concatenate(parts), self._composer, PIXELS_TAG)
-            self._labels, self._pixels = [], []
+        if self._pieces:
+            message = rest = np.empty(self._bytes, np.uint8)
+            for label, pixels in self._pieces:
+                LABEL.pack_into(rest.data, 0, *label)
+                _, room, rest = _first_piece(rest)
+                room[:] = pixels
+            self._me.send(message, self._composer)
+            self._pieces, self._bytes = [], 0
 
 
 class Composer:
@@ -92,26 +93,15 @@ class Composer:
             self._finish_if_whole()
 
     def run(self, me: Any) -> None:
-        numbers = np.empty((PARCEL_PIECES, len(Label._fields)), np.int64)
         width, height = self._tiles.tile_size
-        buffer = np.empty(PARCEL_BYTES + width * height * CHANNELS, np.uint8)
-        while True:
-            status = me.recv(numbers.ravel(), tag=LABEL_TAG)
-            labels = [Label(*row) for row in numbers[: status.size // len(Label._fields)].tolist()]
-            if labels == [LAST_LABEL]:
-                return
-            me.recv(rest := buffer, source=status.source, tag=PIXELS_TAG)
-            for label in labels:
-                if label.source in (Source.MISSING, Source.CORRUPT):
-                    self.paint(label, None)
-                else:
-                    size = label.height * label.width * CHANNELS
-                    self.paint(label, rest[:size].reshape(label.height, label.width, CHANNELS))
-                    rest = rest[size:]
+        buffer = np.empty(PARCEL_BYTES + LABEL.size + width * height * CHANNELS, np.uint8)
+        while len(rest := buffer[: me.recv(buffer).size]):
+            while len(rest):
+                label, pixels, rest = _first_piece(rest)
+                self.paint(label, pixels)
 
-    def paint(self, label: Label, pixels: np.ndarray | None) -> None:
-        """From any thread of this engine. A bad tile has no pixels."""
-        pixels = _placeholder(label) if pixels is None else pixels
+    def paint(self, label: Label, pixels: np.ndarray) -> None:
+        """From any thread of this engine."""
         with self._lock:
             if label.serial == self._order.serial:
                 canvas = self._canvas.pixels(self._order.view, self._order.sheet)
@@ -127,6 +117,8 @@ class Composer:
             self.idle_since = time.monotonic()
 
 
-def _placeholder(label: Label) -> np.ndarray:
-    rows, columns = np.ogrid[: label.height, : label.width]
-    return CHECKS[(rows // CHECK_PIXELS + columns // CHECK_PIXELS) % 2]
+def _first_piece(message: np.ndarray) -> tuple[Label, np.ndarray, np.ndarray]:
+    """Its label, its pixels, and the rest of the message."""
+    label = Label._make(LABEL.unpack_from(message.data))
+    end = LABEL.size + label.height * label.width * CHANNELS
+    return label, message[LABEL.size : end].reshape(label.height, label.width, CHANNELS), message[end:]

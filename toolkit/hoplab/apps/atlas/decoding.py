@@ -1,4 +1,4 @@
-"""From a tile's file to its pixels, through a cache. Pillow's libjpeg decodes without the GIL."""
+"""From a tile's file to its pixels, through a cache."""
 
 import threading
 from collections import OrderedDict
@@ -7,14 +7,15 @@ from enum import IntEnum
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
+from hoplab.apps.atlas.jpeg import DAMAGE, decode
 from hoplab.apps.atlas.tiles import Piece, Tiles
 
-CHANNELS = 4  # Red, green, blue and a spare byte: Pillow's own layout, so nothing is repacked.
 LARGEST_TILE_SIDE = 4096  # 64 MiB decoded, in each thread.
+LARGEST_FILE_BYTES = 256 * 2**20  # Even noise, in the largest tile at the best quality, takes less.
 ENTRY_BYTES = 600  # The key and the array's header, which outweigh a tile that has shrunk to a few pixels.
-DAMAGE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)  # What Pillow raises.
+CHECKS = np.array([(120, 120, 120, 255), (150, 150, 150, 255)], np.uint8)  # The placeholder's two greys.
+CHECK_PIXELS = 16
 
 
 class Source(IntEnum):
@@ -43,9 +44,10 @@ class Cache:
 
     def put(self, key: Hashable, pixels: np.ndarray) -> None:
         with self._lock:
-            if key not in self._tiles:
-                self._tiles[key] = pixels
-                self.held_bytes += pixels.nbytes + ENTRY_BYTES
+            if key in self._tiles:
+                self.held_bytes -= self._tiles.pop(key).nbytes + ENTRY_BYTES
+            self._tiles[key] = pixels
+            self.held_bytes += pixels.nbytes + ENTRY_BYTES
             self._evict()
 
     def resize(self, limit_bytes: int) -> None:
@@ -58,49 +60,43 @@ class Cache:
             self.held_bytes -= self._tiles.popitem(last=False)[1].nbytes + ENTRY_BYTES
 
 
-def read_piece(tiles: Tiles, piece: Piece, shrink: int, cache: Cache) -> tuple[Source, np.ndarray | None]:
-    """The piece's pixels, which are the cache's own and not to be written to. None for a bad tile."""
+def read_piece(tiles: Tiles, piece: Piece, shrink: int, cache: Cache) -> tuple[Source, np.ndarray]:
+    """The piece's pixels, which are the cache's own and not to be written to. A bad tile's are checks.
+
+    A tile is decoded only as far down as the piece reaches, or wholly once that has proved too little.
+    """
     level = tiles.level(shrink)
     reduction = shrink // level.shrink
+    bottom, right = piece.top + piece.height, piece.left + piece.width
     for name in level.paths(piece.row, piece.column):
         path = Path(tiles.folder, name)
         try:
             facts = path.stat()
             key = str(path), facts.st_mtime_ns, facts.st_size, reduction  # A mended file is read again.
             source, pixels = Source.CACHED, cache.get(key)
-            if pixels is None:
-                source, pixels = Source.DECODED, decode(path, reduction, tiles.tile_size)
+            if pixels is None or pixels.shape[0] < bottom or pixels.shape[1] < right:
+                with path.open("rb") as file:
+                    jpeg = file.read(min(facts.st_size, LARGEST_FILE_BYTES))
+                decoded = decode(jpeg, reduction, tiles.tile_size, bottom if pixels is None else None)
+                source, pixels = Source.DECODED, _covering(decoded, bottom, right)
                 cache.put(key, pixels)
-            return source, _crop(pixels, piece)
+            return source, pixels[piece.top : bottom, piece.left : right]
         except FileNotFoundError:
             continue
         except DAMAGE:
-            return Source.CORRUPT, None
-    return Source.MISSING, None
+            return Source.CORRUPT, _placeholder(piece)
+    return Source.MISSING, _placeholder(piece)
 
 
-def decode(path: Path, reduction: int, largest: tuple[int, int]) -> np.ndarray:
-    """A JPEG file at 1/`reduction` of its size. Down to an eighth, libjpeg skips the detail itself."""
-    with Image.open(path, formats=["JPEG"]) as image:
-        width, height = image.size
-        if width > largest[0] or height > largest[1]:
-            raise ValueError("larger than the map's other tiles")
-        drafted = image.draft(None, (max(1, width // reduction), max(1, height // reduction)))
-        remaining = reduction // round(width / drafted[1][2]) if drafted else reduction
-        if image.mode != "RGB" or remaining > 1:
-            return np.asarray(image.convert("RGBX").reduce(remaining))
-        # Decoding straight into the array saves two copies, which would hold the GIL.
-        pixels = np.empty((image.height, image.width, CHANNELS), np.uint8)
-        image.im = surface = Image.frombuffer("RGBX", image.size, pixels, "raw", "RGBX", 0, 1).im
-        image.load()
-        return pixels if image.im is surface else np.asarray(image.convert("RGBX"))
-
-
-def _crop(pixels: np.ndarray, piece: Piece) -> np.ndarray:
-    bottom, right = piece.top + piece.height, piece.left + piece.width
-    lacking = max(bottom - pixels.shape[0], right - pixels.shape[1])
-    if lacking > 1:
+def _covering(pixels: np.ndarray, bottom: int, right: int) -> np.ndarray:
+    lacking = max(bottom - pixels.shape[0], 0), max(right - pixels.shape[1], 0)
+    if max(lacking) > 1:
         raise ValueError("smaller than the map's other tiles")
-    if lacking == 1:  # Some cutters round a level's size down.
-        pixels = np.pad(pixels, ((0, 1), (0, 1), (0, 0)), mode="edge")
-    return pixels[piece.top : bottom, piece.left : right]
+    if any(lacking):  # Some cutters round a level's size down.
+        return np.pad(pixels, ((0, lacking[0]), (0, lacking[1]), (0, 0)), mode="edge")
+    return pixels
+
+
+def _placeholder(piece: Piece) -> np.ndarray:
+    rows, columns = np.ogrid[: piece.height, : piece.width]
+    return CHECKS[(rows // CHECK_PIXELS + columns // CHECK_PIXELS) % 2]

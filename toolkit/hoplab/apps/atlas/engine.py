@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from queue import Empty
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from hoplab.apps.atlas.canvas import Canvas, Key
-from hoplab.apps.atlas.composer import LABEL_TAG, LAST_LABEL, Composer, Label, Order, Parcel
-from hoplab.apps.atlas.decoding import CHANNELS, ENTRY_BYTES, Cache, read_piece
+from hoplab.apps.atlas.composer import END, Composer, Label, Order, Parcel
+from hoplab.apps.atlas.decoding import ENTRY_BYTES, Cache, read_piece
+from hoplab.apps.atlas.jpeg import CHANNELS
 from hoplab.apps.atlas.tiles import Piece, Tiles, ceil_div, owner
+from hoplab.native import system
 
 CACHE_BYTES = 32 * 2**20  # Half of a full-HD view and its surroundings take 21 MiB.
 LINGER_SECONDS = 1.5  # Longer than the pause between two drags.
@@ -87,7 +87,7 @@ def serve(node: Any, settings: Settings) -> None:
         composer = None if me.rank else Composer(settings.tiles, Canvas.open(settings.canvas), node.publish)
         try:
             for number in range(settings.threads):
-                me.start(_vital, node, _decode, desk, number, composer, on=me.rank)
+                me.start(_vital, node, _decode, desk, number, composer, node.station.cpus, on=me.rank)
             if composer:
                 _direct(me, node, settings, desk, composer)
             else:
@@ -126,7 +126,7 @@ def _direct(me: Any, node: Any, settings: Settings, desk: Desk, composer: Compos
         announce(Task(order, composing))
         to_prefetch = order
     announce(None)
-    me.send(np.array(LAST_LABEL), composing, LABEL_TAG)
+    me.send(END, composing)
 
 
 def _vital(me: Any, node: Any, work: Callable[..., None], *args: object) -> None:
@@ -138,8 +138,9 @@ def _vital(me: Any, node: Any, work: Callable[..., None], *args: object) -> None
         raise
 
 
-def _decode(me: Any, desk: Desk, number: int, beside: Composer | None) -> None:
+def _decode(me: Any, desk: Desk, number: int, beside: Composer | None, cpus: list[int]) -> None:
     """Beside the composer a thread paints its own pieces, which spares the busiest engine two copies."""
+    system.pin(cpus)  # An engine that is behind may then use the core of one that has finished.
     parcel = Parcel(me)
     while True:
         if not (work := desk.take(wait=False)):

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from hoplab.apps.atlas.decoding import DAMAGE, LARGEST_TILE_SIDE
+from hoplab.apps.atlas.decoding import LARGEST_TILE_SIDE
+from hoplab.apps.atlas.jpeg import DAMAGE
 from hoplab.apps.atlas.tiles import Level, Tiles
 from hoplab.errors import UsageError
 

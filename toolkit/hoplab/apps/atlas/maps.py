@@ -17,8 +17,8 @@ from PIL import Image, ImageOps
 from platformdirs import user_data_path
 
 from hoplab.apps.atlas import terrain
-from hoplab.apps.atlas.decoding import CHANNELS, DAMAGE
 from hoplab.apps.atlas.folders import open_folder
+from hoplab.apps.atlas.jpeg import CHANNELS, DAMAGE
 from hoplab.apps.atlas.tiles import Tiles, ceil_div
 from hoplab.errors import UsageError
 from hoplab.native import system

@@ -62,7 +62,7 @@ class Tiles:
                 yield Piece(row, column, left, top, x, y, width, height)
 
     def surroundings(self, view: View) -> Iterator[Piece]:
-        """The ring of tiles that a pan would need next."""
+        """What a pan would need next: the ring of tiles, and the rest of those that the bottom edge cuts."""
         across, down = (side * self.level(view.shrink).shrink for side in self.tile_size)
         wider = View(
             view.x - across,
@@ -71,8 +71,8 @@ class Tiles:
             view.height + 2 * ceil_div(down, view.shrink),
             view.shrink,
         )
-        inside = {piece[:2] for piece in self.pieces(view)}
-        return (piece for piece in self.pieces(wider) if piece[:2] not in inside)
+        bottoms = {piece[:2]: piece.top + piece.height for piece in self.pieces(view)}
+        return (piece for piece in self.pieces(wider) if piece.top + piece.height > bottoms.get(piece[:2], 0))
 
     def _spans(self, axis: int, start: int, length: int, shrink: int) -> Iterator[tuple[int, int, int, int]]:
         """Along one axis: each tile's number, the offsets in it and in the view, and the length."""

@@ -47,16 +47,14 @@ def median_interval(answer: Any, lab: Lab) -> str:
         require(
             covered[-1] >= 85,
             f"With {count} samples, your interval holds the true median in {covered[-1]} of {trials} "
-            f"experiments. "
-            "It should in about 95.",
+            "experiments. It should in about 95.",
         )
         needed = 2 * 1.96 * np.sqrt(np.pi / 2 / count)  # By the density of that distribution at its median.
         width = np.median(high - low)
         require(
             0.6 * needed < width < 1.5 * needed,
-            f"With {count} samples, your interval is typically {width:.2f} wide, "
-            f"where {needed:.2f} is right. "
-            "It should tell how uncertain the median is, not how the samples spread.",
+            f"With {count} samples, your interval is typically {width:.2f} wide, where {needed:.2f} is "
+            "right. It should tell how uncertain the median is, not how the samples spread.",
         )
     return f"Your interval held the true median in {sum(covered)} of {2 * trials} experiments."
 

@@ -63,8 +63,7 @@ def two_laps(answer: Any, lab: Lab) -> str:
         require(
             found.bytes <= fewest and found.rounds <= 2 * (ranks - 1),
             f"It is correct. But for {size:,} B on {ranks} ranks it puts {found.bytes:,.0f} B through a "
-            f"port in "
-            f"{found.rounds:g} rounds, where {fewest:,} B in {2 * (ranks - 1)} are enough.",
+            f"port in {found.rounds:g} rounds, where {fewest:,} B in {2 * (ranks - 1)} are enough.",
         )
     return "Proved correct, and each rank sends 2(p − 1)/p times the vector."
 
@@ -73,8 +72,7 @@ def two_laps(answer: Any, lab: Lab) -> str:
     "Beat the default",
     "The default puts nearly twice the message through a port. A pipeline comes close to once: see lab 1.",
     "After plan.split(k), the rank d places from the root passes on block s − d in step s, "
-    "if there is such a "
-    "block. Lab 1's best_pieces tells you k.",
+    "if there is such a block. Lab 1's best_pieces tells you k.",
 )
 def challenger(answer: Any, lab: Lab) -> str:
     ranks = 16

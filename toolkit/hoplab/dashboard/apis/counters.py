@@ -5,7 +5,7 @@ from html import escape
 import pandas as pd
 from ipywidgets import HTML, VBox
 
-from hoplab.dashboard.apis import markup
+from hoplab.dashboard import markup
 from hoplab.dashboard.chips import Chips, Option
 from hoplab.plots.chart import AXES, DETAILS, Row, describe, records
 from hoplab.units import format_size, format_time

@@ -8,7 +8,7 @@ from ipywidgets import HTML
 
 from hoplab.apis import declarations
 from hoplab.apis.registry import APIS
-from hoplab.dashboard.apis import markup
+from hoplab.dashboard import markup
 
 RECREATED = (
     "Apart from comm and the baselines, these are re-creations on today's transports, not the originals."

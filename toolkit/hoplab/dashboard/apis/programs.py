@@ -7,7 +7,7 @@ from ipywidgets import HTML, HBox, VBox
 
 from hoplab.apis import declarations
 from hoplab.apis.registry import APIS
-from hoplab.dashboard.apis import markup
+from hoplab.dashboard import markup
 from hoplab.dashboard.chips import Chips, Option
 from hoplab.dashboard.code import highlighted
 

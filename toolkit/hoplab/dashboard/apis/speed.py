@@ -7,7 +7,7 @@ from bokeh.layouts import row
 from bokeh.models import NoOverlap
 from ipywidgets import HTML, VBox
 
-from hoplab.dashboard.apis import markup
+from hoplab.dashboard import markup
 from hoplab.plots.bridge import Bridge
 from hoplab.plots.chart import Chart, Series
 from hoplab.plots.drawing import Drawing
@@ -71,4 +71,4 @@ def _summary(times: Chart, bandwidths: Chart) -> str:
 
 def _cells(series: Series, latency: str, half: HalfBandwidth | None) -> list[str]:
     peak = f"{format_bandwidth(half.peak_mb_s)} at {format_size(half.peak_bytes)}" if half else ""
-    return [markup.name_of(series), latency, peak, str(half or "")]
+    return [markup.swatch(series.look.colour, series.label), latency, peak, str(half or "")]

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from html import escape
 from pathlib import Path
 
-from IPython.display import DisplayHandle, display
+from IPython.display import DisplayHandle
 from ipywidgets import HTML, HBox, VBox
 
 from hoplab.apps.atlas.frame import Frame
@@ -20,11 +20,13 @@ from hoplab.dashboard.atlas import gauges
 from hoplab.dashboard.atlas.chart import MapChart, data_url
 from hoplab.dashboard.atlas.picture import FramePicture
 from hoplab.dashboard.chips import Chips, Option
+from hoplab.dashboard.markup import error_note, note
 from hoplab.dashboard.session import _shared_lab
 from hoplab.dashboard.style import style
 from hoplab.errors import StoppedError, UsageError
 from hoplab.formats.text import FileWarning
 from hoplab.lab import Lab, _status_line
+from hoplab.plots.notebook import BLANK_STILL, display_widget
 
 THREAD_CHOICES = (1, 2, 4, 8, 16, 64, 256)
 DEMO_NAME = "demo terrain"
@@ -143,10 +145,9 @@ class Atlas:
         return f"<Atlas: {self._summary()}>"
 
     def _ipython_display_(self) -> None:
-        widget = {"version_major": 2, "version_minor": 0, "model_id": self.root.model_id}
-        display({"application/vnd.jupyter.widget-view+json": widget, "text/plain": repr(self)}, raw=True)
+        display_widget(self.root, repr(self))
         self._stills.append(still := DisplayHandle())
-        still.display({"text/plain": "", "text/html": '<span class="hl-still"></span>'}, raw=True)
+        still.display(BLANK_STILL, raw=True)
 
     def _choose_threads(self, threads: int) -> None:
         self.threads = threads
@@ -175,7 +176,7 @@ class Atlas:
             return
         self._show_progress("")
         if error:
-            self._note.value = f'<div class="hl-note hl-error">{escape(str(error))}</div>'
+            self._note.value = error_note(error)
             return
         self._frame = frame = coming.result()
         url = data_url(frame)
@@ -184,7 +185,7 @@ class Atlas:
         self._gauges.value = gauges.frame_times(self._times_ms, frame.wait_ms, self._cancelled)
         self._servers.value = gauges.servers(frame, self._viewer.ranks)
         self._complaint = self._viewer.complaint(frame) or self._complaint
-        self._note.value = self._complaint and f'<div class="hl-note">{escape(self._complaint)}</div>'
+        self._note.value = self._complaint and note(self._complaint)
         while self._stills:  # A live widget is blank in a saved notebook.
             picture = f'<img class="hl-still" alt="{escape(self._name)}" src="{url}">'
             self._stills.pop().update({"text/plain": "", "text/html": picture}, raw=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from hoplab.dashboard.apis.markup import remarks
+from hoplab.dashboard.markup import remarks
 from hoplab.plots.quantities import format_bandwidth
 from hoplab.study.pairs import LONG_BYTES, SHORT_BYTES
 from hoplab.units import format_size

@@ -10,12 +10,12 @@ from bokeh.model import Model
 from ipywidgets import HTML, Button, HBox, VBox
 
 from hoplab.algorithms import registry as algorithms
-from hoplab.dashboard.apis.markup import remarks
 from hoplab.dashboard.chips import Chips, Option
 from hoplab.dashboard.cluster.matrix import matrices
 from hoplab.dashboard.code import Code, call, command
+from hoplab.dashboard.markup import error_note, remarks
 from hoplab.dashboard.style import style
-from hoplab.errors import HoplabError, StoppedError
+from hoplab.errors import StoppedError
 from hoplab.lab import Lab
 from hoplab.plots.bridge import Bridge
 from hoplab.plots.chart import Chart
@@ -34,7 +34,7 @@ INVITATION = "Measure times every pair of this Lab's {} ranks, then flat against
 ONE_HOST = "These ranks share one host and island, so a hierarchy has no slow boundary to avoid."
 
 
-class Panel:
+class ClusterPanel:
     def __init__(self, lab: Lab, on_view: Callable[[], None] = lambda: None) -> None:
         self._lab, self._on_view = lab, on_view
         self._shown = OPERATIONS[0]
@@ -91,8 +91,8 @@ class Panel:
             self.status.value = "Done."
         except StoppedError:
             self.status.value = "Stopped."
-        except HoplabError as error:
-            self.status.value = f'<div class="hl-note hl-error">{escape(str(error))}</div>'
+        except Exception as error:  # Or the status would say for ever that it is measuring.
+            self.status.value = error_note(error)
         finally:
             self._set_busy(False)
 

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
-from bokeh.events import Tap
 from bokeh.models import ColumnDataSource, FixedTicker, HoverTool
 from bokeh.models.annotations import Span, Title
 
 from hoplab.dashboard.crossover.cases import RANKS
+from hoplab.plots import taps
 from hoplab.plots.palette import COLOURS, INK, paler
 from hoplab.plots.theme import FONT, RULE_COLOUR, themed_figure
 from hoplab.synthesis.modes import DIRECT, FAMILIES, HALVING, MIXED, Mode, fastest
@@ -55,11 +55,11 @@ class ModeMap:
         tips = [("P", "@ranks"), ("fastest", "@mode"), ("time", "@cost"), ("for ratios", "@span")]
         self.root.add_tools(HoverTool(renderers=[regions], tooltips=tips))
 
-        def tapped(event: Any) -> None:
-            if LOWEST <= event.y <= HIGHEST and round(event.x) in powers:
-                on_tap(network, 2 ** round(event.x), event.y)
+        def tapped(x: float, y: float) -> None:
+            if LOWEST <= y <= HIGHEST and round(x) in powers:
+                on_tap(network, 2 ** round(x), y)
 
-        self.root.on_event(Tap, tapped)
+        taps.on_tap(self.root, tapped)
 
     def show(self, offered: dict[int, list[Mode]]) -> None:
         rows, crossovers, pure = [], [], []

@@ -30,7 +30,7 @@ MODELLED = "Modelled from contention-free schedules, not measured."
 MUTED = "color: var(--hl-muted)"
 
 
-class Panel:
+class CrossoverPanel:
     """A thread builds the schedules, smallest first, but not while a measurement keeps the cores `busy`."""
 
     def __init__(

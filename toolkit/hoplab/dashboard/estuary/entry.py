@@ -12,7 +12,7 @@ from hoplab.lab import Lab
 if TYPE_CHECKING:
     from ipywidgets import Widget
 
-    from hoplab.dashboard.estuary.panel import Panel
+    from hoplab.dashboard.estuary.panel import EstuaryPanel
 
 
 def estuary(
@@ -30,14 +30,14 @@ def estuary(
 
 
 class Estuary(Model):
-    _panel: "Panel | None" = None
+    _panel: "EstuaryPanel | None" = None
 
     @property
-    def panel(self) -> "Panel":
+    def panel(self) -> "EstuaryPanel":
         if self._panel is None:
-            from hoplab.dashboard.estuary.panel import Panel
+            from hoplab.dashboard.estuary.panel import EstuaryPanel
 
-            self._panel = Panel(self)
+            self._panel = EstuaryPanel(self)
         return self._panel
 
     @property

@@ -7,7 +7,7 @@ from bokeh.models import BasicTicker, ColumnDataSource, DataRange1d
 
 from hoplab.apps.estuary.costs import PARTS
 from hoplab.apps.estuary.records import Steps
-from hoplab.dashboard.apis.markup import remarks, table
+from hoplab.dashboard.markup import remarks, swatch, table
 from hoplab.plots.bridge import Bridge
 from hoplab.plots.palette import COLOURS
 from hoplab.plots.theme import themed_figure
@@ -19,10 +19,6 @@ SYSTEM_COLOURS = {"surface": COLOURS[0], "plume": COLOURS[1]}
 MOST_POINTS = 400
 CROWDED = "The ranks share cores, so most of their communication is waiting for one."
 DRAWING = "Waits for a slower rank count as communication, and the browser slows ranks by drawing."
-
-
-def swatch(colour: str, text: str) -> str:
-    return f'<i class="hl-swatch" style="background: {colour}"></i>{escape(text)}'
 
 
 def time_split(steps: Steps) -> str:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from bokeh.events import Tap
 from bokeh.models import (
     BasicTicker,
     ColumnDataSource,
@@ -17,6 +16,7 @@ from bokeh.models import (
 from bokeh.palettes import interp_palette
 
 from hoplab.apps.estuary.lake import Lake
+from hoplab.plots import taps
 from hoplab.plots.bridge import Bridge
 from hoplab.plots.theme import FONT, RULE_COLOUR, themed_figure
 
@@ -55,7 +55,7 @@ class Map:
         bar.update(background_fill_color=None, major_tick_line_color=None, major_label_text_font=FONT)
         bar.update(major_label_text_color=RULE_COLOUR, formatter=PrintfTickFormatter(format="%.3g"))
         plot.add_layout(bar, "below")
-        plot.on_event(Tap, lambda event: on_click(event.x, event.y))
+        taps.on_tap(plot, on_click)
         self.bridge = Bridge(plot)
 
     def show(self, values: np.ndarray) -> None:

@@ -17,13 +17,13 @@ from hoplab.apps.estuary.method import Method
 from hoplab.apps.estuary.model import RELEASE_KG, Model
 from hoplab.apps.estuary.partition import split_cells
 from hoplab.apps.estuary.records import Frame, Steps
-from hoplab.dashboard.apis.markup import nothing_yet, remarks
 from hoplab.dashboard.chips import Chips, Option
 from hoplab.dashboard.estuary import gauges, speed
 from hoplab.dashboard.estuary.controls import Controls, offered
 from hoplab.dashboard.estuary.maps import Map
+from hoplab.dashboard.markup import error_note, note, nothing_yet, remarks
 from hoplab.dashboard.style import style
-from hoplab.errors import HoplabError, StoppedError
+from hoplab.errors import StoppedError
 from hoplab.plots.bridge import Bridge
 from hoplab.plots.likeness import Likeness
 from hoplab.plots.notebook import Still
@@ -35,7 +35,7 @@ PREDICTIONS = {8: (1, 2, 4, 8), 16: (1, 2, 4, 8, 16)}
 INVITATION = f"Click in the water to release {RELEASE_KG:,.0f} kg of pollutant."
 
 
-class Panel:
+class EstuaryPanel:
     def __init__(self, model: Model) -> None:
         self._model = model
         self.on_view: Callable[[], None] = lambda: None  # Its code or its pictures have changed.
@@ -57,16 +57,11 @@ class Panel:
         self.run_button = _button("Run", lambda: self._do(self._start)).add_class("hl-run")
         self.pause_button = _button("Pause", self._pause)
         self.reset_button = _button("Reset", lambda: self._pause(then=model.reset))
-        self.status, self.note, self.clock = (
-            HTML().add_class("hl-status"),
-            HTML(),
-            HTML().add_class("hl-clock"),
-        )
+        self.status, self.note = HTML().add_class("hl-status"), HTML()
+        self.clock = HTML().add_class("hl-clock")
         self.split = HTML(nothing_yet("Run, to see where the time of a step goes."))
-        self._residuals, self._residual_key = (
-            gauges.Residuals(),
-            HTML(nothing_yet("‖b − Ax‖ / ‖b‖, for both of a step's systems.")),
-        )
+        self._residuals = gauges.Residuals()
+        self._residual_key = HTML(nothing_yet("‖b − Ax‖ / ‖b‖, for both of a step's systems."))
         self.compare_chips = Chips("Compare", lambda field: self._do(self._compare, field))
         self.compare_chips.offer(Option(field, f"Compare {name}") for field, name in COMPARISONS.items())
         self.predict_chips = Chips("Predict", lambda ranks: self._do(self._predict, ranks))
@@ -143,11 +138,7 @@ class Panel:
         try:
             work(*arguments)
         except Exception as error:
-            self._complain(error)
-
-    def _complain(self, error: Exception) -> None:
-        text = str(error) if isinstance(error, HoplabError) else repr(error)
-        self.note.value = f'<div class="hl-note hl-error">{escape(text)}</div>'
+            self.note.value = error_note(error)
 
     def _pause(self, then: Callable[[], None] | None = None) -> None:
         self.cancel()
@@ -184,7 +175,7 @@ class Panel:
     def _ended(self, error: Exception | None) -> None:
         self._frame = None
         if error:
-            self._complain(error)
+            self.note.value = error_note(error)
         self.follow(None)
 
     def _show_frame(self) -> None:
@@ -195,7 +186,7 @@ class Panel:
         self.maps[-1].bridge.wait_drawn()  # Frames that come meanwhile replace one another.
         if time.monotonic() > self._attended + UNATTENDED_SECONDS:
             self._model.stop()
-            self.note.value = '<div class="hl-note">Paused after three minutes without a click.</div>'
+            self.note.value = note("Paused after three minutes without a click.")
 
     def _show_state(self, steps: Steps | None) -> None:
         model = self._model

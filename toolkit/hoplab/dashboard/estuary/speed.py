@@ -7,8 +7,7 @@ import pandas as pd
 from bokeh.models import ColumnDataSource, FixedTicker, HoverTool
 from bokeh.plotting import figure
 
-from hoplab.dashboard.apis.markup import hinted, remarks, table
-from hoplab.dashboard.estuary.gauges import swatch
+from hoplab.dashboard.markup import hinted, remarks, swatch, table
 from hoplab.plots.palette import PALETTE, STROKES
 from hoplab.plots.theme import RULE_COLOUR, themed_figure
 from hoplab.units import format_time

@@ -9,7 +9,9 @@ import anywidget
 from bokeh.model import Model
 from ipywidgets import HTML, HBox, VBox
 
-from hoplab.dashboard.apis import counters, markup
+from hoplab.dashboard import markup
+from hoplab.dashboard.apis import counters
+from hoplab.dashboard.cells import conditions
 from hoplab.dashboard.chips import Chips, Option
 from hoplab.dashboard.point import samples
 from hoplab.dashboard.point.replay import replay
@@ -130,12 +132,9 @@ def _heading(row: Row) -> str:
     facts = [format_bandwidth(row["bandwidth_mb_s"])] if row.get("bandwidth_mb_s") else []
     if low_us and high_us and low_us < high_us:
         facts.insert(0, f"95% interval {format_time(low_us)} to {format_time(high_us)}")
-    facts += [
-        describe(row, "mood"),
-        *(flag for flag in ("verified", "oversubscribed", "disturbed") if row.get(flag)),
-    ]
+    facts += conditions(row)
     time = format_time(row["time_us"]) if row.get("time_us") else ""
-    return f"<b>{time}</b> {escape(_name(row))}{markup.remarks(' · '.join(filter(None, facts)))}"
+    return f"<b>{time}</b> {escape(_name(row))}{markup.remarks(' · '.join(facts))}"
 
 
 def _counts(row: Row) -> str:

@@ -3,9 +3,9 @@
 import importlib
 import pkgutil
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import ClassVar, Generic, Protocol, TypeVar
 
-from ipywidgets import Widget
+from ipywidgets import VBox, Widget
 
 from hoplab.dashboard.code import Code
 from hoplab.dashboard.session import Session
@@ -40,6 +40,39 @@ class Tab(ABC):
     def code(self) -> Code | None:
         """What gives the same outside the workbench."""
         return None
+
+
+class Panel(Protocol):
+    root: VBox
+
+    def pictures(self) -> list[Picture]: ...
+
+
+P = TypeVar("P", bound=Panel)
+
+
+class PanelTab(Tab, Generic[P]):
+    """A tab around a panel that is costly to import or to make, and so waits until the tab first opens."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.root = VBox()
+        self.panel: P | None = None
+
+    @abstractmethod
+    def make_panel(self) -> P: ...
+
+    def update_panel(self, panel: P) -> None:
+        """For a panel that shows the session's results."""
+
+    def update(self) -> None:
+        if self.panel is None:
+            self.panel = self.make_panel()
+            self.root.children = [self.panel.root]
+        self.update_panel(self.panel)
+
+    def pictures(self) -> list[Picture]:
+        return self.panel.pictures() if self.panel else []
 
 
 def discover() -> list[type[Tab]]:

@@ -8,6 +8,7 @@ from ipywidgets import HTML, HBox, VBox, Widget
 
 from hoplab.dashboard.chips import Chips, Option
 from hoplab.dashboard.code import Code
+from hoplab.dashboard.markup import error_note
 from hoplab.dashboard.session import Session
 from hoplab.dashboard.tabs import Tab
 from hoplab.errors import HoplabError
@@ -107,7 +108,7 @@ class Applications(Tab):
                 self._panels[application.name] = application.make(self.session, self._say)
         except HoplabError as error:
             self._caption.value = ""
-            body = HTML(f'<div class="hl-note hl-error">{escape(str(error))}</div>')
+            body = HTML(error_note(error))
         else:
             self._shown, self._caption.value = self._panels[application.name], application.question
             body = self._shown.root

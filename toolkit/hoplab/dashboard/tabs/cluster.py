@@ -2,35 +2,21 @@
 
 from typing import TYPE_CHECKING
 
-from ipywidgets import VBox
-
 from hoplab.dashboard.code import Code
-from hoplab.dashboard.session import Session
-from hoplab.dashboard.tabs import Tab
-from hoplab.plots.notebook import Picture
+from hoplab.dashboard.tabs import PanelTab
 
 if TYPE_CHECKING:
-    from hoplab.dashboard.cluster.panel import Panel
+    from hoplab.dashboard.cluster.panel import ClusterPanel
 
 
-class Cluster(Tab):
+class Cluster(PanelTab["ClusterPanel"]):
     title = "Cluster"
     order = 70
 
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self.root = VBox()
-        self.panel: Panel | None = None
+    def make_panel(self) -> "ClusterPanel":
+        from hoplab.dashboard.cluster.panel import ClusterPanel
 
-    def update(self) -> None:
-        if self.panel is None:
-            from hoplab.dashboard.cluster.panel import Panel
-
-            self.panel = Panel(self.session.lab, self.session.view_changed)
-            self.root.children = [self.panel.root]
-
-    def pictures(self) -> list[Picture]:
-        return self.panel.pictures() if self.panel else []
+        return ClusterPanel(self.session.lab, self.session.view_changed)
 
     def code(self) -> Code | None:
         return self.panel.code() if self.panel else None

@@ -2,42 +2,30 @@
 
 from typing import TYPE_CHECKING
 
-from ipywidgets import VBox
-
 from hoplab.dashboard.code import Code
-from hoplab.dashboard.session import Session
-from hoplab.dashboard.tabs import Tab
-from hoplab.plots.notebook import Picture
+from hoplab.dashboard.tabs import PanelTab
 
 if TYPE_CHECKING:
     from hoplab.dashboard.topology.panel import TopologyPanel
 
 
-class Topologies(Tab):
+class Topologies(PanelTab["TopologyPanel"]):
     title = "Topologies"
     order = 30
+    _followed: int | None = None  # The edition of the results that the panel last started from.
 
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self.root = VBox()
-        self.panel: TopologyPanel | None = None
-        self._followed: int | None = None
+    def make_panel(self) -> "TopologyPanel":
+        from hoplab.dashboard.topology.panel import TopologyPanel
 
-    def update(self) -> None:
-        if self.panel is None:
-            from hoplab.dashboard.topology.panel import TopologyPanel
+        return TopologyPanel(on_view=self.session.view_changed)
 
-            self.panel = TopologyPanel(on_view=self.session.view_changed)
-            self.root.children = [self.panel.root]
+    def update_panel(self, panel: "TopologyPanel") -> None:
         if self.session.running:
             self._followed = None
-            self.panel.pause()  # Its simulations would take a core from the run.
+            panel.pause()  # Its simulations would take a core from the run.
         elif self._followed != self.session.edition:
             self._followed = self.session.edition
-            self.panel.follow(self.session.table)
-
-    def pictures(self) -> list[Picture]:
-        return self.panel.pictures() if self.panel else []
+            panel.follow(self.session.table)
 
     def code(self) -> Code | None:
         return self.panel.code() if self.panel else None

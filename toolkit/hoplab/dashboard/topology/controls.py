@@ -6,8 +6,9 @@ from typing import Any
 from ipywidgets import Dropdown, HBox
 
 from hoplab.algorithms import registry as algorithms
+from hoplab.dashboard.choice import ready_networks
 from hoplab.dashboard.topology.comparison import fitting
-from hoplab.predict import CONTENTIONS, SWITCHINGS, networks
+from hoplab.predict import CONTENTIONS, SWITCHINGS
 from hoplab.schedule.collectives import COLLECTIVES
 from hoplab.topology.placement import PLACEMENTS
 from hoplab.units import format_size
@@ -29,9 +30,7 @@ class Controls:
             "ranks": lambda: RANKS,
             "size": lambda: sorted({*SIZES, 65536}),
             "topology": lambda: list(fitting(self.menus["ranks"].value)),
-            "network": lambda: [
-                name for name in networks.names() if name != "loggp"
-            ],  # That one needs figures.
+            "network": ready_networks,
             "placement": lambda: list(PLACEMENTS),
             "switching": lambda: SWITCHINGS,
             "contention": lambda: sorted(CONTENTIONS, key="shared".__ne__),

@@ -3,13 +3,13 @@
 import threading
 from collections.abc import Callable
 from dataclasses import replace
-from html import escape
 from pathlib import Path
 
 import pandas as pd
 from ipywidgets import HTML, HBox, IntSlider, VBox
 
 from hoplab.dashboard.code import Code, call, command
+from hoplab.dashboard.markup import note
 from hoplab.dashboard.style import style
 from hoplab.dashboard.topology import comparison
 from hoplab.dashboard.topology.controls import Controls
@@ -49,10 +49,8 @@ class TopologyPanel:
         self._stop, self._worker = threading.Event(), threading.Thread()
         self.scene: Scene | None = None
         self.controls = Controls(self.start)
-        self.headline, self.caption = (
-            HTML().add_class("hl-headline").add_class("hl-finding"),
-            HTML().add_class("hl-caption"),
-        )
+        self.headline = HTML().add_class("hl-headline").add_class("hl-finding")
+        self.caption = HTML().add_class("hl-caption")
         self.key, self.table = HTML().add_class("hl-key"), HTML().add_class("hl-compare")
         self.slider = IntSlider(max=0, description="Step", readout=False)
         self.slider.observe(lambda _: self._step(), "value")
@@ -149,9 +147,7 @@ class TopologyPanel:
         except (HoplabError, MemoryError) as error:
             with self._lock:
                 if not stop.is_set():
-                    self.headline.value = (
-                        f'<div class="hl-note">{escape(str(error) or "Out of memory.")}</div>'
-                    )
+                    self.headline.value = note(str(error) or "Out of memory.")
                     self.scene = None
                     self._tell()
 

@@ -7,10 +7,7 @@ from typing import Any
 
 from hoplab.formats.benchmarks.base import BLOCKWISE, Figures, Heading, RowReader
 
-MARKS = (
-    "nThread",
-    "algbw",
-)
+MARKS = ("nThread", "algbw")
 
 _LINE = re.compile(
     r"#(?:(?P<start> nThread )| +Rank +(?P<rank>\d{1,9}) "

@@ -19,10 +19,9 @@ OPEN_NETWORK = "HOPLAB_MPI_OPEN_NETWORK"
 LAST_WORDS = 400  # Characters of the launcher's output that fit a row's status.
 # What a launcher tells its ranks. Engines under one must not hand it down to another job.
 INHERITED = ("PMI_", "PMIX_", "HYDRA_", "HYDI_", "OMPI_COMM_", "OMPI_MCA_ess", "OMPI_MCA_orte", "PRTE_")
-# Engines pin their companions, and decide how many there are. MPICH ignores these.
-OPEN_MPI = {
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+OPEN_MPI_AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+# hoplab pins ranks, and marks the rows where they outnumber cores. Open MPI 4 and 5 differ in the names.
+OPEN_MPI_UNBOUND = {
     "OMPI_MCA_hwloc_base_binding_policy": "none",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "PRTE_MCA_hwloc_default_binding_policy": "none",
@@ -70,7 +69,7 @@ class Launcher:
         try:
             self._process = subprocess.Popen(
                 words,
-                env=OPEN_MPI | environment,
+                env=OPEN_MPI_AS_ROOT | OPEN_MPI_UNBOUND | environment,
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,

@@ -69,7 +69,7 @@ class Workload(ABC):
 
     def own_loop(self, node: Any, task: Any) -> Loop | None:
         """The API's own way of doing a task of `apis/tasks.py`, if it has one. All ranks ask together."""
-        loops = f"{registry.get(self.case.api).module}_loops"
+        loops = f"hoplab.apis.loops.{self.case.api}"
         opener = cache.source_of(loops) and getattr(cache.load(loops), f"open_{self.case.operation}", None)
         if not opener:
             return None

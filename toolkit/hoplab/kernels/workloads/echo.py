@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from hoplab.kernels.cases import Case
+from hoplab.kernels.memory import CACHE_LINE_BYTES
 from hoplab.kernels.workloads.base import Loop, Workload, checking, compiled, repeat, tasks
 
 WINDOW_BYTES = 4 << 20  # Enough to hide the turn-round. More would time the memory, not the link.
-CACHE_LINE_BYTES = 64
 
 
 class PingPong(Workload):

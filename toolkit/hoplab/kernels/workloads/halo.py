@@ -9,9 +9,8 @@ import numpy as np
 from hoplab.kernels.cases import HALO_ROWS, Case
 from hoplab.kernels.workloads.base import Loop, Workload, checking, compiled, repeat, tasks
 
-CHECKED_SWEEPS = (
-    3  # Enough for each of two buffers to be reused, and for a second run to go on from the first.
-)
+# Enough for each of two buffers to be reused, and for a second run to go on from the first.
+CHECKED_SWEEPS = 3
 COLUMNS_AT_ONCE = 8192  # Bounds the reference's temporary arrays to about a megabyte.
 ROW_STEP = 1237  # Each row starts this much further on in the pattern.
 

@@ -24,9 +24,8 @@ class Pattern:
         if dtype.kind in "fc":
             return cls(random.integers(1, 3 if reduction == "prod" else 1000, PERIOD).astype(dtype))
         table = np.frombuffer(random.bytes(PERIOD * dtype.itemsize), dtype)
-        return cls(
-            table | dtype.type(1) if reduction == "prod" else table
-        )  # Even factors would soon multiply to 0.
+        # Even factors would soon multiply to 0.
+        return cls(table | dtype.type(1) if reduction == "prod" else table)
 
     def starting_at(self, index: int) -> "Pattern":
         return Pattern(np.roll(self.table, -index))

@@ -8,18 +8,20 @@ import numpy as np
 
 from hoplab.errors import UnsupportedError
 from hoplab.native.structs import LINE_BYTES, Struct
+from hoplab.predict import memory
 from hoplab.predict.core.columns import Column, stretched
 from hoplab.predict.core.containers import NEVER, NONE, TIE_BITS, Entry, Heap, Pool, Tie
 from hoplab.predict.core.events import NO_TIME, SHEET_EVENTS, SLIP_EVENTS, SLIPS_A_CHAIN
 from hoplab.predict.core.state import Claim, Contention, Costs, Event, Flow, Link, Operation, Page, State
-from hoplab.predict.memory import require
 from hoplab.predict.networks import Network
 from hoplab.predict.setting import Setting
 from hoplab.schedule.program import ANY, Op, Program
+from hoplab.topology.routing import Rule
 
 MAX_INDEX = 2**30  # Operations and needs are numbered in 32 bits, and an operation may take two tickets.
 MAX_BUCKETS = 2**20  # 8 MB. Each longer chain costs less than the cache misses of a larger table.
 FEW_CHANNELS = 2**14  # Their links fit in the L2 cache, so that idle ones may as well be kept.
+MANY_OPERATIONS = 2**20  # What their making has left on the heap is worth a millisecond to give back.
 STRANGER_BYTES = 64 * 1024  # The mean of background messages: long enough that bandwidth is what they take.
 
 
@@ -52,6 +54,9 @@ class Layout:
         self._contention = Contention[setting.contention.upper()]
         if setting.ports == 1 and self._longest <= 1 and not self._strangers:
             self._contention = Contention.NONE  # A channel serves one sender, one message at a time.
+        # So does the first channel of a route, where only switches pass messages on. The last is as fast.
+        routed = not (len(program.path_nodes) or self._forwards or self._strangers)
+        first_is_own = setting.ports == 1 and routed and topology.rule in (Rule.TREE, Rule.DRAGONFLY)
 
         peak = self._peak()
         matches = _power_of_two(max(self._messages, operations // 4))
@@ -69,7 +74,7 @@ class Layout:
         heaps = {"calendar": peak.events, "draining": peak.flows, "filling": peak.links}
         lengths = self._lengths(record) | {"unmatched": 2 * matches, "buckets": buckets}
         what = f"simulating {operations:,} operations on {ranks:,} ranks"
-        require(
+        memory.require(
             sum(count * size for size, count in pools.values())
             + sum(heaps.values()) * Entry.SIZE
             + sum(count * _class_of(name).SIZE for name, count in lengths.items()),
@@ -77,6 +82,8 @@ class Layout:
         )
         if max(operations, len(program.needs)) > MAX_INDEX:
             raise UnsupportedError(f"{what} passes the limit of {MAX_INDEX:,} operations. Use fewer ranks.")
+        if operations > MANY_OPERATIONS:
+            memory.trim_heap()
 
         self.state = State.allocate(
             operations=operations,
@@ -85,6 +92,7 @@ class Layout:
             contention=self._contention,
             match_mask=matches - 1,
             bucket_mask=buckets - 1,
+            unshared_hops=int(first_is_own),
             keeps_links=topology.channels <= FEW_CHANNELS,
             latest=NONE,
         )
@@ -132,6 +140,7 @@ class Layout:
         lengths |= {"route": self._longest + 2, "batches": 2**TIE_BITS}
         for wanted, more in (
             (self._uneven, {"speed": operations}),
+            (any(regime.duplex_penalty for regime in self._setting.network.regimes), {"crossed": operations}),
             (self._forwards, {"hops_done": operations + self._strangers, "port_freed_ns": ranks}),
             (self._setting.noise, {"noise": operations}),
             (self._strangers, {"strangers": ranks}),
@@ -142,9 +151,7 @@ class Layout:
 
     def _peak(self) -> Peak:
         program, messages, strangers = self._program, self._messages, self._strangers
-        active = min(
-            messages, self._setting.ports * program.ranks
-        )  # Holding a sender's port, or a receiver's.
+        active = min(messages, self._setting.ports * program.ranks)  # Holding a port, at either end.
         # An operation has a STARTED and a COMPLETE. A message has at most one event of its envelope, one of
         # its head and one of its tail. A port in use has one, and a rank a DISPATCH and a CPU_FREE.
         events = len(program) * (1 + (program.start_only is not None)) + 3 * messages + 2 * active
@@ -214,11 +221,11 @@ class Layout:
         ends = [*(regime.from_bytes for regime in network.regimes[1:]), NEVER]
         for index, (regime, end) in enumerate(zip(network.regimes, ends, strict=True)):
             figures = {name: value for name, value in asdict(regime).items() if name != "from_bytes"}
+            figures["reduce_byte_ns"] += network.reduce_byte_ns
+            figures["copy_byte_ns"] += network.copy_byte_ns
             costs.at(index).update(until_bytes=end, **figures)
         self._attach("costs", costs)
         self.state.update(
-            reduce_byte_ns=network.reduce_byte_ns,
-            copy_byte_ns=network.copy_byte_ns,
             hop_ns=network.hop_ns,
             rendezvous_bytes=NEVER if network.rendezvous_bytes is None else network.rendezvous_bytes,
             envelope_ns=network.regimes[0].alone_ns(0),
@@ -236,8 +243,8 @@ class Layout:
             self.state.update(stranger_wire_ns=stranger_ns, stranger_rest_ns=rest_ns)
 
     def _zeros(self, name: str, item_bytes: int, count: int) -> int:
-        """The address of zeroed items, on a new cache line. The system supplies pages as they are touched."""
-        room = np.zeros(count * item_bytes + LINE_BYTES, np.uint8)
+        """The address of zeroed items, on a new cache line."""
+        room = memory.zeros(count * item_bytes + LINE_BYTES)
         start = -(address := room.ctypes.data) % LINE_BYTES
         self.arrays[name] = room[start:][: count * item_bytes]
         return address + start

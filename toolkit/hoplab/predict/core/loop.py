@@ -85,6 +85,8 @@ def _update_rank(sim: State, what: int, subject: int) -> int:
     elif what == What.ARRIVE:
         index = sim.op[subject].peer
         sim.rank[index].arrivals = enqueue(sim.behind, sim.rank[index].arrivals, subject)
+        if sim.crossed:
+            sim.crossed[subject] = 1 if sim.rank[index].sending else 0
     else:
         if sim.port_freed_ns and sim.rank[index].receiving == sim.ports:
             sim.port_freed_ns[index] = sim.now_ns

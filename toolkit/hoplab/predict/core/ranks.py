@@ -29,7 +29,8 @@ def wake(sim: State, index: int) -> None:
 
 @inner
 def _computing_ns(sim: State, op: int) -> float:
-    byte_ns = sim.reduce_byte_ns if sim.op[op].kind == Op.REDUCE else sim.copy_byte_ns
+    costs = costs_of(sim, op)
+    byte_ns = costs.reduce_byte_ns if sim.op[op].kind == Op.REDUCE else costs.copy_byte_ns
     time_ns = amount_of(sim, op) * (1.0 if sim.op[op].kind == Op.COMPUTE else byte_ns)
     return time_ns * (1 + sim.noise[op]) if sim.noise else time_ns
 
@@ -82,11 +83,25 @@ def _sending_cpu_ns(sim: State, send: int) -> float:
 
 
 @inner
+def _lone_ns(sim: State, send: int) -> float:
+    costs = costs_of(sim, send)
+    return 2 * costs.overhead_ns + costs.startup_ns + costs.latency_ns + wire_ns(sim, send)
+
+
+@inner
+def _penalty_ns(sim: State, send: int) -> float:
+    if sim.crossed and sim.crossed[send]:
+        return costs_of(sim, send).duplex_penalty * _lone_ns(sim, send)
+    return 0.0
+
+
+@inner
 def _receiving_cpu_ns(sim: State, send: int) -> float:
     costs = costs_of(sim, send)
     bytes_ns = billed_bytes(sim, costs, send) * costs.receive_byte_ns
-    # The CPU keeps up with a fast channel, and a slow one costs it no more.
-    return costs.overhead_ns + (bytes_ns / sim.speed[send] if sim.speed and sim.speed[send] > 1 else bytes_ns)
+    if sim.speed and sim.speed[send] > 1:  # It keeps up with a fast channel, and a slow one costs it no more.
+        bytes_ns /= sim.speed[send]
+    return costs.overhead_ns + bytes_ns + _penalty_ns(sim, send)
 
 
 @inner
@@ -97,7 +112,7 @@ def _older(sim: State, op: int, other: int) -> int:
 @inner
 def _send(sim: State, op: int) -> float:
     """Start a message, or first its handshake. Returns the time for which that holds the CPU."""
-    rendezvous, costs = is_rendezvous(sim, op), costs_of(sim, op)
+    rendezvous = is_rendezvous(sim, op)
     if not rendezvous or sim.op[op].pending > DATA_CONDITIONS:
         _started(sim, op)
         if rendezvous or sim.wildcards:
@@ -106,11 +121,7 @@ def _send(sim: State, op: int) -> float:
             return 0.0
     sim.rank[sim.op[op].owner].sending += 1
     sim.busy += 1
-    late_ns = 0.0
-    if sim.noise:
-        late_ns = sim.noise[op] * (
-            2 * costs.overhead_ns + costs.startup_ns + costs.latency_ns + wire_ns(sim, op)
-        )
+    late_ns = sim.noise[op] * _lone_ns(sim, op) if sim.noise else 0.0
     start_leg(sim, sim.now_ns + late_ns, op)
     if is_buffered(sim, op):
         post(sim, sim.now_ns, What.COMPLETE, op)
@@ -127,6 +138,7 @@ def _take_in(sim: State, send: int) -> float:
         earliest_ns = sim.port_freed_ns[index] + costs.startup_ns
         first_byte_ns = earliest_ns if earliest_ns > sim.now_ns else sim.now_ns
     last_byte_ns = first_byte_ns + wire_ns(sim, send) / (sim.speed[send] if sim.speed else 1.0)
+    last_byte_ns += _penalty_ns(sim, send)
     post(sim, last_byte_ns + costs.gap_ns, What.RECEIVED, index)
     post(sim, last_byte_ns + costs.overhead_ns, What.DELIVER, send)
     return _receiving_cpu_ns(sim, send)

@@ -26,6 +26,9 @@ class Costs(Struct):
     receive_byte_ns: float
     free_bytes: int
     buffered: int
+    duplex_penalty: float
+    reduce_byte_ns: float
+    copy_byte_ns: float
 
 
 class Operation(Struct):
@@ -173,8 +176,6 @@ class State(Struct):
 
     # The machine.
     costs: Costs
-    reduce_byte_ns: float
-    copy_byte_ns: float
     hop_ns: float
     rendezvous_bytes: float
     envelope_ns: float  # What an empty message takes, but for its hops.
@@ -206,6 +207,7 @@ class State(Struct):
     match_mask: int
     rank: Ranks
     speed: Floats  # Of each message on its present leg; null without `kinds`.
+    crossed: Bytes  # Whether each message found its receiver sending; null if that costs nothing.
     hops_done: Int32s  # This and the next are null unless messages are stored and forwarded.
     port_freed_ns: Floats  # When a rank last came to have a port to receive with.
 
@@ -228,6 +230,7 @@ class State(Struct):
     claims: Pool
     buckets: Bucket
     bucket_mask: int
+    unshared_hops: int  # At the start of every route. They need no link.
     keeps_links: int  # Whether the channels are so few that an idle one keeps its link.
     draining: Heap  # Flows, by the time at which their last byte leaves.
     filling: Heap  # Links, by the rate at which they next affect a flow.

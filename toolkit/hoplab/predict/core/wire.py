@@ -169,13 +169,13 @@ def _cap(sim: State, flow: Flow) -> None:
 
 @inner
 def open_flow(sim: State, send: int, hops: int, drained_ns: float) -> Flow:
-    """Put a message on every link of `sim.route`."""
+    """Put a message on every link of `sim.route` that it may have to share."""
     flow = Flow(take(sim.flows))
     flow.place, flow.subject, flow.open, flow.changed = 0, send, 0, 0
     flow.claims, flow.bottleneck = Claim(0), Link(0)
     flow.rate, flow.timed_rate, flow.drained_ns = 1.0, 1.0, drained_ns
     set_key(sim.draining, flow.address, drained_ns)
-    for hop in range(hops):
+    for hop in range(sim.unshared_hops, hops):
         link = link_at(sim, hop)
         if not link:
             link = _new_link(

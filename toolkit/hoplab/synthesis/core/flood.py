@@ -17,9 +17,8 @@ class Flood(NamedTuple):
     had: np.ndarray  # For each rank, a bit for each block that it held before this step.
     has: np.ndarray  # The same, with those on their way.
     dice: np.ndarray
-    in_start: (
-        np.ndarray
-    )  # Rank `r` hears from `feeder[in_start[r]:in_start[r + 1]]`, once a parallel channel.
+    # Rank `r` hears from `feeder[in_start[r]:in_start[r + 1]]`, once for each parallel channel.
+    in_start: np.ndarray
     feeder: np.ndarray
     receives: np.ndarray
     sends_left: np.ndarray

@@ -4,7 +4,7 @@ from functools import partial
 
 from hoplab.apis.bip import calls
 from hoplab.apis.bip.protocol import WORD_BYTES, Board
-from hoplab.apis.rally import Player, buffer_like, play, play_in_own_buffer
+from hoplab.apis.loops.rally import Player, buffer_like, play, play_in_own_buffer
 from hoplab.apis.tasks import Echo, Loop
 from hoplab.native.jit import pointer_to, routine
 from hoplab.transports.station import Station

@@ -7,9 +7,9 @@ from typing import Any
 
 import numba
 
-from hoplab.kernels.user_failure import is_user_file
-from hoplab.kernels.user_lowering import TidyCompiler
-from hoplab.kernels.user_pickle import Compiled, UserModule
+from hoplab.kernels.user.failure import is_user_file
+from hoplab.kernels.user.lowering import TidyCompiler
+from hoplab.kernels.user.shipping import Compiled, UserModule
 from hoplab.native.jit import Store
 
 
@@ -62,7 +62,6 @@ class Linker:
                 namespace[name] = self.link(function.__globals__[name])
         if isinstance(value, Compiled):
             if self._folder:
-                self._folder.mkdir(parents=True, exist_ok=True)
                 dispatcher._cache = Store(self._folder, str(serial))
             for signature in value.signatures:
                 dispatcher.compile(signature)

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from types import CodeType, FunctionType
 
-from hoplab.kernels.user_failure import CompileError, Place, is_user_file
-from hoplab.kernels.user_link import nested_code
+from hoplab.kernels.user.failure import CompileError, Place, is_user_file
+from hoplab.kernels.user.link import nested_code
 
 MAX_CAUSE_CHARACTERS = 400  # A few lines; the names of types can run to pages.
 REMEDY = "Kernels take numba's subset of Python. Without @kernel, the function runs as plain Python."

@@ -2,9 +2,9 @@
 
 from functools import partial
 
+from hoplab.apis.loops.rally import Player, play
 from hoplab.apis.pcor import ports
 from hoplab.apis.pcor.records import Port
-from hoplab.apis.rally import Player, play
 from hoplab.apis.tasks import Echo, Loop
 from hoplab.native.jit import pointer_to, routine
 from hoplab.transports.station import Station

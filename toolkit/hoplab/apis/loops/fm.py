@@ -7,7 +7,7 @@ from hoplab.apis.fm import calls as fm
 from hoplab.apis.fm.receiving import ask
 from hoplab.apis.fm.streams import SUSPENDED, UNLIMITED, Engine, Inlet, Outlet
 from hoplab.apis.handlers import install
-from hoplab.apis.rally import Player, play
+from hoplab.apis.loops.rally import Player, play
 from hoplab.apis.tasks import Counter, Echo, Loop, took
 from hoplab.native.jit import inner, pointer_to, routine
 from hoplab.native.libc import now_ns

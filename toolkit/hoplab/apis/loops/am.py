@@ -11,9 +11,9 @@ from hoplab.apis.am.calls import NO_OFFSET
 from hoplab.apis.am.protocol import MEDIUM_BYTES, Agent, Arrival
 from hoplab.apis.closures import bind_routine
 from hoplab.apis.handlers import install
-from hoplab.apis.rally import Player, buffer_like, play
-from hoplab.apis.tasks import Counter, Echo, Halo, Loop, relax, took
-from hoplab.native.jit import inner, pointer_to, routine
+from hoplab.apis.loops.rally import Player, buffer_like, play
+from hoplab.apis.tasks import Counter, Echo, Halo, Loop, relax_block, took
+from hoplab.native.jit import pointer_to, routine
 from hoplab.native.libc import now_ns
 from hoplab.native.memory import copy, load, stack_words
 from hoplab.native.structs import Struct
@@ -122,16 +122,6 @@ def _count(work: Work, task: Counter, warm: int, calls: int) -> int:
     return now_ns() - start
 
 
-@inner
-def _relax_block(task: Halo, new: int, old: int, edges: int) -> None:
-    row_bytes = 8 * task.columns
-    for index in range(task.rows):
-        row = old + index * row_bytes
-        above = row - row_bytes if index else edges
-        below = row + row_bytes if index < task.rows - 1 else edges + row_bytes
-        relax(new + index * row_bytes, above, row, below, task.columns)
-
-
 @routine
 def _sweep(work: Work, task: Halo, spare: int, warm: int, calls: int) -> int:
     """`spare` holds a second block, and then the rows above and below for even sweeps and for odd."""
@@ -154,7 +144,7 @@ def _sweep(work: Work, task: Halo, spare: int, warm: int, calls: int) -> int:
             or _take(work, rows)
         ):
             return FAILED
-        _relax_block(task, new, old, edges + shift)
+        relax_block(task, new, old, edges + shift, edges + shift + row_bytes)
         old, new = new, old
     elapsed_ns = now_ns() - start
     copy(task.grid, old, block_bytes)

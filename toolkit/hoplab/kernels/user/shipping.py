@@ -20,7 +20,7 @@ import cloudpickle
 
 from hoplab.errors import UsageError
 from hoplab.kernels.user import Kernel
-from hoplab.kernels.user_failure import cell_alias, is_user_file
+from hoplab.kernels.user.failure import cell_alias, is_user_file
 
 _REGISTRY_LOCK = threading.Lock()  # cloudpickle's list of modules to send by value is global.
 

@@ -5,10 +5,10 @@ from functools import partial
 from hoplab.apis.deck import mailboxes, packing
 from hoplab.apis.deck.mailboxes import OWNER_BITS
 from hoplab.apis.deck.packing import HEADER_BYTES, PIECE_BYTES, Packing
+from hoplab.apis.loops.rally import Player, play
 from hoplab.apis.messenger import new_buffer
 from hoplab.apis.pcor.ports import FOR_EVER
 from hoplab.apis.pcor.records import Port
-from hoplab.apis.rally import Player, play
 from hoplab.apis.tasks import Echo, Loop
 from hoplab.native.jit import pointer_to, routine
 from hoplab.native.spans import BYTES

@@ -1,9 +1,9 @@
-"""The dashboard's tables, as HTML."""
+"""The pieces of HTML that the panels share: tables, keys, remarks and notes."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
-from hoplab.plots.chart import Series
+from hoplab.errors import HoplabError
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[str]], style: str = "") -> str:
@@ -20,8 +20,8 @@ def hinted(text: str, hint: str) -> str:
     return f'<span title="{escape(hint)}">{escape(text)}</span>'
 
 
-def name_of(series: Series) -> str:
-    return f'<i class="hl-swatch" style="background: {series.look.colour}"></i>{escape(series.label)}'
+def swatch(colour: str, text: str) -> str:
+    return f'<i class="hl-swatch" style="background: {colour}"></i>{escape(text)}'
 
 
 def key(colours: Mapping[str, str]) -> str:
@@ -38,3 +38,13 @@ def remarks(*lines: str) -> str:
 
 def nothing_yet(advice: str) -> str:
     return f'<p class="hl-advice">{escape(advice)}</p>'
+
+
+def note(text: str) -> str:
+    return f'<div class="hl-note">{escape(text)}</div>'
+
+
+def error_note(error: BaseException) -> str:
+    """hoplab's own errors are written for the user. Any other makes sense only with its type."""
+    text = str(error) if isinstance(error, HoplabError) else repr(error)
+    return f'<div class="hl-note hl-error">{escape(text)}</div>'

@@ -9,7 +9,7 @@ from hoplab.apis.mapped import mappings, sync, views
 from hoplab.apis.mapped.mappings import Mapper, Mapping
 from hoplab.apis.mapped.segments import Team
 from hoplab.apis.messenger import new_buffer
-from hoplab.apis.tasks import Counter, Halo, Loop, relax, took
+from hoplab.apis.tasks import Counter, Halo, Loop, relax_block, took
 from hoplab.native.jit import pointer_to, routine
 from hoplab.native.libc import now_ns
 from hoplab.native.memory import copy, load, stack_words, store
@@ -42,11 +42,7 @@ def _halo(grids: Grids, task: Halo, warm: int, count: int) -> int:
             return FAILED
         mappings.move(grids.region, grids.up + old + last, grids.ghosts, row_bytes, False)
         mappings.move(grids.region, grids.down + old, grids.ghosts + row_bytes, row_bytes, False)
-        for at in range(0, last + 1, row_bytes):
-            row = own + old + at
-            above = row - row_bytes if at else grids.ghosts
-            below = row + row_bytes if at < last else grids.ghosts + row_bytes
-            relax(own + new + at, above, row, below, task.columns)
+        relax_block(task, own + new, own + old, grids.ghosts, grids.ghosts + row_bytes)
         old, new = new, old
     elapsed = now_ns() - start
     copy(task.grid, own + old, last + row_bytes)

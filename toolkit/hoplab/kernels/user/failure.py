@@ -14,7 +14,7 @@ from hoplab.errors import HoplabError, StoppedError
 MAX_PLACES = 6  # The innermost calls; a runaway recursion has a thousand.
 
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
-_HOPLAB = Path(__file__).parents[1]
+_HOPLAB = Path(__file__).parents[2]
 
 
 def is_user_file(filename: str) -> bool:

@@ -13,7 +13,8 @@ from numba.core import cgutils, compiler, lowering, typed_passes
 from numba.core import ir as numba_ir
 from numba.core.compiler_machinery import register_pass
 
-from hoplab.kernels.user_failure import Place
+from hoplab.kernels.user.failure import Place
+from hoplab.native.pipeline import Compiler
 
 TRAIL_SYMBOL = "hoplab_kernel_trail"
 TRAIL_PLACES = 16  # A ring, so the outermost frames survive a deep recursion.
@@ -94,7 +95,7 @@ class TidyLowering(typed_passes.NativeLowering):
         return TidyLower
 
 
-class TidyCompiler(compiler.CompilerBase):
+class TidyCompiler(Compiler):
     def define_pipelines(self) -> list[Any]:
         pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
         pipeline.passes = [

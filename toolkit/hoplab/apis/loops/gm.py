@@ -4,7 +4,7 @@ from functools import partial
 
 from hoplab.apis.gm import calls, ports
 from hoplab.apis.gm.ports import DUE, SEND_TOKENS, Nic, PortState, Token
-from hoplab.apis.rally import Player, buffer_like, play_in_own_buffer
+from hoplab.apis.loops.rally import Player, buffer_like, play_in_own_buffer
 from hoplab.apis.tasks import Echo, Loop
 from hoplab.native.jit import pointer_to, routine
 from hoplab.native.upcalls import FAILED, checked

@@ -17,11 +17,11 @@ from numba.core.errors import NumbaError, NumbaPendingDeprecationWarning, Unsupp
 from hoplab.apis.registry import APIS
 from hoplab.errors import StoppedError, UsageError
 from hoplab.kernels.user import Activity
-from hoplab.kernels.user_diagnosis import diagnose
-from hoplab.kernels.user_failure import is_user_file
-from hoplab.kernels.user_link import Linker
-from hoplab.kernels.user_lowering import take_trail
-from hoplab.kernels.user_pickle import Code, Compiled, Shipment, dump_result, load
+from hoplab.kernels.user.diagnosis import diagnose
+from hoplab.kernels.user.failure import is_user_file
+from hoplab.kernels.user.link import Linker
+from hoplab.kernels.user.lowering import take_trail
+from hoplab.kernels.user.shipping import Code, Compiled, Shipment, dump_result, load
 from hoplab.native import cache
 from hoplab.native.jit import Store
 
@@ -96,10 +96,25 @@ def _prepare_kernel(node: Any, shipment: Shipment, handle: Any) -> tuple[Any, tu
         dispatcher, args = linker.link(code[0]), (handle, *map(linker.link, arguments))
         _, types = dispatcher.fold_argument_types([_type_of(*each) for each in enumerate(args)], {})
         store = dispatcher._cache
-        with store.turn(tuple(types)) if isinstance(store, Store) else nullcontext():
+        stored = isinstance(store, Store)
+        with (
+            _rank_0_first(node) if stored else nullcontext(),
+            store.turn(tuple(types)) if stored else nullcontext(),
+        ):
             node.announce(Activity.COMPILING)  # Ends here if the rank before found an error.
             dispatcher.compile(tuple(types))
     return dispatcher, args
+
+
+@contextmanager
+def _rank_0_first(node: Any) -> Iterator[None]:
+    """On one machine the same engine always compiles: it keeps the parts of NumPy that it has built."""
+    together = len({card["machine"] for card in node.station.cards}) == 1
+    if together and node.comm.rank:
+        node.comm.barrier()
+    yield
+    if together and not node.comm.rank:
+        node.comm.barrier()
 
 
 def _call_from_python(linker: Linker, compiled: Compiled, /, *args: object, **kwargs: object) -> Any:

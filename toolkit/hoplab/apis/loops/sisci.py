@@ -7,7 +7,7 @@ from hoplab.apis.mapped.access import FLAG_BYTES
 from hoplab.apis.messenger import new_buffer
 from hoplab.apis.sisci import Sisci, calls, driver
 from hoplab.apis.sisci.records import DmaQueue, LocalSegment, RemoteSegment
-from hoplab.apis.tasks import Counter, Echo, Halo, Loop, Overlap, compute, relax, took
+from hoplab.apis.tasks import Counter, Echo, Halo, Loop, Overlap, compute, relax_block, took
 from hoplab.native.jit import inner, routine
 from hoplab.native.libc import now_ns
 from hoplab.native.memory import copy
@@ -71,8 +71,7 @@ def _pingpong(link: Link, task: Echo, warm: int, count: int) -> int:
         link.rounds += 1
         if not leads and _await_turn(link, link.rounds) == FAILED:
             return FAILED
-        access.put(peer, there, here, nbytes)
-        access.set_flag(peer, flag, link.rounds)
+        access.put_and_flag(peer, there, here, nbytes, flag, link.rounds)
         if leads and _await_turn(link, link.rounds) == FAILED:
             return FAILED
     return _finish(link, task, start)
@@ -123,10 +122,7 @@ def _halo(ring: Ring, task: Halo, warm: int, count: int) -> int:
         for side, rank in ((0, ring.up.home.rank), (1, ring.down.home.rank)):
             if access.await_flag(endpoint, own + side * LINE_BYTES, sweeps, "for rank {}'s row", rank, 0):
                 return FAILED
-        for at in range(0, last + 1, row_bytes):
-            above = old + at - row_bytes if at else _ghost(own, 0, sweeps, row_bytes)
-            below = old + at + row_bytes if at < last else _ghost(own, 1, sweeps, row_bytes)
-            relax(new + at, above, old + at, below, task.columns)
+        relax_block(task, new, old, _ghost(own, 0, sweeps, row_bytes), _ghost(own, 1, sweeps, row_bytes))
         old, new = new, old
     elapsed = now_ns() - start
     copy(task.grid, old, last + row_bytes)

@@ -1,8 +1,9 @@
 """Workloads as a user of SMI would write them. In `halo`, progress counters keep neighbours in step."""
 
-from hoplab.apis.mapped import access, workloads
+from hoplab.apis.loops import mapped
+from hoplab.apis.loops.mapped import open_counter
+from hoplab.apis.mapped import access
 from hoplab.apis.mapped.sync import own_row
-from hoplab.apis.mapped.workloads import open_counter
 from hoplab.apis.smi import Smi, objects
 from hoplab.apis.tasks import Halo, Loop
 from hoplab.native.jit import routine
@@ -22,4 +23,4 @@ def _meet_neighbours(counters: objects.Counters) -> int:
 
 
 def open_halo(smi: Smi, task: Halo) -> Loop:
-    return workloads.open_halo(smi, task, _meet_neighbours, objects.new_counters(smi))
+    return mapped.open_halo(smi, task, _meet_neighbours, objects.new_counters(smi))
