@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import hoplab as hl
+from hoplab.apis.mapped.access import set_own_flag
+from hoplab.apis.mapped.sync import own_row
 
 PAGE_WORDS = mmap.PAGESIZE // 8
 ADD, SINGLE_SOURCE = "add", "single_source"
@@ -87,6 +89,16 @@ def in_step(smi, name, word, number):
         smi.wait_collective_pc(counters, 1)
         seen += [smi.get_pc(counters, other) for other in range(smi.size)]
         smi.reset_pc(counters)
+        seen.append(smi.get_pc(counters, 0))
+    elif name == "relay":
+        for lap in range(1, number + 1):
+            smi.wait_individual_pc(counters, (rank - 1) % smi.size, lap - (rank == 0))
+            seen += [lap for other in range(rank) if smi.get_pc(counters, other) != lap]
+            smi.increment_pc(counters, 1)
+    elif name == "half told":
+        if rank == 0:  # As if it lost its core after the first store of an increment.
+            set_own_flag(smi.endpoint, own_row(counters), number)
+        smi.barrier()
         seen.append(smi.get_pc(counters, 0))
     elif name == "signals":
         seen.append(smi.signal_send(-1))
@@ -191,6 +203,15 @@ def test_an_adaptive_loop_runs_everything_once_and_takes_over_a_late_ranks_block
 def test_progress_counters_order_a_pipeline(lab):
     seen = lab.call(in_step, "counters", "", 0, timeout=120)
     assert seen == [[rank == 3, 1, 2, 3, 4, 0] for rank in range(4)]
+
+
+def test_a_count_that_a_rank_heard_of_through_others_is_never_stale(lab):
+    stale_laps = lab.call(in_step, "relay", "", 20_000, timeout=120)
+    assert [len(laps) for laps in stale_laps] == [0] * 4
+
+
+def test_all_ranks_read_a_count_alike_while_its_copies_still_differ(lab):
+    assert lab.call(in_step, "half told", "", 7, timeout=120) == [[7]] * 4
 
 
 def test_a_signal_reaches_only_a_rank_that_is_waiting_for_its_sender(lab):

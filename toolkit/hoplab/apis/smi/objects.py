@@ -19,7 +19,10 @@ CYCLIC, ADAPTIVE = map(SCHEDULES.index, ("cyclic", "adaptive"))
 
 
 class Counters(Board):
-    """Every row holds a copy of all ranks' counters, so that waiting reads only local memory."""
+    """Every row holds a copy of all ranks' counters, so that waiting reads only local memory.
+
+    Copies change one by one, so news of a count can outrun them. The owner's changes first, and is the count.
+    """
 
 
 class Signals(Board):
@@ -60,8 +63,9 @@ def increment(counters: Counters, amount: int) -> int:
         return fail("a progress counter only grows, so it cannot be incremented by {}. Use reset_pc.", amount)
     place = access.FLAG_BYTES * counters.rank
     value = access.read_own_flag(counters.endpoint, own_row(counters) + place) + amount
-    for rank in range(counters.size):
-        access.set_flag(counters.rows.at(rank).home, counters.rows.at(rank).start + place, value)
+    for distance in range(counters.size):
+        row = counters.rows.at((counters.rank + distance) % counters.size)
+        access.set_flag(row.home, row.start + place, value)
     return check_abort(counters.endpoint)
 
 
@@ -69,7 +73,8 @@ def increment(counters: Counters, amount: int) -> int:
 def read_counter(counters: Counters, rank: int) -> int:
     if _check_rank(counters, rank, 0) == FAILED or poll_once(counters.endpoint) == FAILED:
         return FAILED
-    return access.read_own_flag(counters.endpoint, own_row(counters) + access.FLAG_BYTES * rank)
+    owner = counters.rows.at(rank)
+    return access.read_flag(owner.home, owner.start + access.FLAG_BYTES * rank)
 
 
 @routine
