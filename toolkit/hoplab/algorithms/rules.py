@@ -34,7 +34,7 @@ _CROWDED = (
     Rule("bcast", "linear"),
     Rule("allgather", "gather_bcast", min_ranks=12, max_bytes=256),
     Rule("allgather", "linear"),
-    Rule("alltoall", "gather_scatter", min_ranks=4, max_bytes=256),
+    Rule("alltoall", "gather_scatter", min_ranks=17, max_bytes=256),  # Two steps, but 2p messages for p².
     Rule("alltoall", "linear"),
     Rule("reduce", "linear", max_bytes=4 * KIB),
     Rule("reduce", "binomial"),
