@@ -84,9 +84,9 @@ def test_a_user_releases_pollutant_into_a_running_lake(notebook):
     output.get_by_role("button", name="Run", exact=True).click()
     expect(output.locator("table")).to_contain_text("allreduce")
 
-    def click(across, down):
+    def click(across, down, times=1):
         box = output.locator(".hl-map .hl-bridge").first.bounding_box()
-        page.mouse.click(box["x"] + across * box["width"], box["y"] + down * box["height"])
+        page.mouse.click(box["x"] + across * box["width"], box["y"] + down * box["height"], click_count=times)
 
     click(0.15, 0.45)
     expect(output.locator(".hl-note")).to_contain_text("is on land")
@@ -98,3 +98,7 @@ def test_a_user_releases_pollutant_into_a_running_lake(notebook):
     expect(output.locator(".hl-status")).to_contain_text("Paused")
     assert notebook.evaluate("lake.pollutant_kg") == pytest.approx(1000, rel=1e-4)
     assert "image/png" in notebook.saved().cells[1].outputs[-1].data
+
+    click(0.6, 0.6, times=2)
+    notebook.until(lambda: notebook.evaluate("lake.pollutant_kg") > 2500, "both of two quick clicks")
+    assert notebook.evaluate("lake.pollutant_kg") == pytest.approx(3000, rel=1e-4)

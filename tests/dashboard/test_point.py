@@ -32,6 +32,17 @@ def test_a_measured_point_shows_its_own_samples_counters_and_messages(lab):
     assert picture.png(samples, timeline).startswith(b"\x89PNG")
 
 
+def test_a_point_tapped_twice_at_once_gets_one_timeline(lab):
+    _, view, row = tapped(Choice(api=("comm",), size=(8, 16)), "comm", lab)
+    view.show(row)
+    first = view.worker
+    view.show(row)
+    for worker in (first, view.worker):
+        worker.join(PATIENCE_SECONDS)
+    assert [one.title.split()[0] for one in view.pictures] == ["Samples", "Timeline"]
+    assert "that comm sent" in view.timeline.caption.value
+
+
 def test_a_simulated_points_timeline_ends_at_its_time():
     choice = Choice("allreduce", ("simulated",), (16,), topology=("ring", "mesh"), size=(2**15, 2**16))
     bench, view, row = tapped(choice, "ring")

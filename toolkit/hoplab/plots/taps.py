@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from bokeh.events import PressUp, Tap
+from bokeh.events import DoubleTap, PressUp, Tap
 from bokeh.models import Plot
 
 
@@ -14,5 +14,6 @@ def on_tap(plot: Plot, tapped: Callable[[float, float], None]) -> None:
         tapped(event.x, event.y)
 
     # To Bokeh, a click that lasts 0.3 s is a press. A busy page makes any click last so long.
-    for kind in (Tap, PressUp):
+    # One that follows another within 0.3 s is a double tap, however far from it.
+    for kind in (Tap, PressUp, DoubleTap):
         plot.on_event(kind, clicked)
