@@ -96,23 +96,20 @@ def _prepare_kernel(node: Any, shipment: Shipment, handle: Any) -> tuple[Any, tu
         dispatcher, args = linker.link(code[0]), (handle, *map(linker.link, arguments))
         _, types = dispatcher.fold_argument_types([_type_of(*each) for each in enumerate(args)], {})
         store = dispatcher._cache
-        stored = isinstance(store, Store)
-        with (
-            _rank_0_first(node) if stored else nullcontext(),
-            store.turn(tuple(types)) if stored else nullcontext(),
-        ):
+        with _turn_to_compile(node, store, tuple(types)) if isinstance(store, Store) else nullcontext():
             node.announce(Activity.COMPILING)  # Ends here if the rank before found an error.
             dispatcher.compile(tuple(types))
     return dispatcher, args
 
 
 @contextmanager
-def _rank_0_first(node: Any) -> Iterator[None]:
-    """On one machine the same engine always compiles: it keeps the parts of NumPy that it has built."""
+def _turn_to_compile(node: Any, store: Store, types: tuple[Any, ...]) -> Iterator[None]:
+    """On one machine rank 0 always goes first: it keeps the parts of NumPy that it has built."""
     together = len({card["machine"] for card in node.station.cards}) == 1
     if together and node.comm.rank:
         node.comm.barrier()
-    yield
+    with store.turn(types):
+        yield
     if together and not node.comm.rank:
         node.comm.barrier()
 
