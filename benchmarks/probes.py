@@ -1,4 +1,4 @@
-"""What an engine can tell about itself."""
+"""What an engine, or another process, can tell about itself."""
 
 import contextlib
 import sys
@@ -10,7 +10,8 @@ from hoplab.apis.registry import APIS
 BLOCK_BYTES = 512  # The unit of st_blocks.
 
 
-def peak_resident_bytes(node: Any) -> int:
+def peak_resident_bytes(node: Any = None) -> int:
+    """Of this process alone: getrusage counts its parent's too."""
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     return int(status["VmHWM"].split()[0]) * 1024
 

@@ -35,9 +35,10 @@ GROWTHS = (
 NEAR_LINEAR = 2.0  # Times the cost of a message, which has up to 1.75 times the hops.
 PEAK_MEMORY = """
 import sys
+from benchmarks.probes import peak_resident_bytes
 from hoplab.predict.entry import simulate
 simulate("bcast", sys.argv[1], algorithm="binomial", ranks=2**20, size=8)
-print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+print(peak_resident_bytes())
 """
 
 
@@ -118,8 +119,8 @@ def _against_loggopsim(peer: loggopsim.LogGOPSim, rounds: int, report: Report) -
 
 def _memory(topologies: list[str], report: Report) -> None:
     for name in topologies:
-        peak_kib = int(subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, name], timeout=300))
-        report.target(f"Million-rank bcast on {name}, whole process", 500, " MB", peak_kib * 1024 / 1e6)
+        peak_bytes = int(subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, name], timeout=300))
+        report.target(f"Million-rank bcast on {name}, whole process", 500, " MB", peak_bytes / 1e6)
 
 
 def _growth(report: Report) -> None:

@@ -56,10 +56,10 @@ DOUBLE_NVLINKS = [(0, 3), (0, 4), (1, 2), (1, 5), (2, 3), (4, 7), (5, 6), (6, 7)
 
 LARGE = """
 import sys
+from benchmarks.probes import peak_resident_bytes
 from hoplab.synthesis.synthesize import synthesize
 found = synthesize("allgather", sys.argv[1], switching="store-and-forward", budget=60, progress=False)
-peak_kib = open("/proc/self/status").read().split("VmHWM:")[1].split()[0]  # getrusage counts the parent's.
-print(found.steps, found.gap, int(peak_kib) * 1024)
+print(found.steps, found.gap, peak_resident_bytes())
 """
 
 
